@@ -1,0 +1,1 @@
+"""Lastro: the open core of a Brazilian digital bank."""

@@ -1,0 +1,85 @@
+"""A closed-loop HTTP load generator. It is bare on purpose: it shares the machine's cores with what it measures."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, cast
+
+from lastro.values.errors import SetupError
+
+_CONTENT_LENGTH = re.compile(rb"content-length: (\d+)\r\n").search
+
+
+class Measured(NamedTuple):
+    answers: int
+    seconds: float
+    median_ms: float
+    p99_ms: float
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(
+        self, requests: Iterator[bytes], on_body: Callable[[bytes], object], latencies: list[float], stop_at: float
+    ) -> None:
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._requests = requests
+        self._on_body = on_body
+        self._latencies = latencies
+        self._stop_at = stop_at
+        self._received = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast("asyncio.Transport", transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if not self.done.done():
+            self.done.set_exception(error or SetupError("The server closed a connection."))
+
+    def send_next(self) -> None:
+        request = next(self._requests, None) if time.perf_counter() < self._stop_at else None
+        if request is None:
+            self.done.set_result(None)
+            self._transport.close()
+        else:
+            self._sent_at = time.perf_counter()
+            self._transport.write(request)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        head, separator, body = self._received.partition(b"\r\n\r\n")
+        length = _CONTENT_LENGTH(head + separator)
+        if separator and length and len(body) == int(length[1]):
+            self._latencies.append(time.perf_counter() - self._sent_at)
+            self._received = b""
+            if head.startswith(b"HTTP/1.1 2") and self._on_body(body) is not False:
+                self.send_next()
+            else:
+                self.done.set_exception(SetupError(f"A request failed: {body[:300].decode(errors='replace')}"))
+                self._transport.close()
+
+
+async def drive(
+    port: int,
+    requests: Iterator[bytes],
+    *,
+    connections: int,
+    seconds: float = float("inf"),
+    on_body: Callable[[bytes], object] = bool,
+) -> Measured:
+    """Sends requests until they or the time run out. Any answer but a 2xx whose body passes `on_body` ends the run."""
+    loop = asyncio.get_running_loop()
+    latencies: list[float] = []
+    stop_at = time.perf_counter() + seconds
+    clients = [_Connection(requests, on_body, latencies, stop_at) for _ in range(connections)]
+    for client in clients:
+        await loop.create_connection(lambda client=client: client, "127.0.0.1", port)  # type: ignore[misc]
+    started = time.perf_counter()
+    for client in clients:
+        client.send_next()
+    for outcome in await asyncio.gather(*(client.done for client in clients), return_exceptions=True):
+        if outcome:
+            raise outcome
+    elapsed = time.perf_counter() - started
+    latencies.sort()
+    return Measured(len(latencies), elapsed, *(1000 * latencies[int(len(latencies) * part)] for part in (0.5, 0.99)))

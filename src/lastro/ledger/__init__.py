@@ -1,0 +1,1 @@
+"""The double-entry ledger. It knows no Pix, card or customer."""

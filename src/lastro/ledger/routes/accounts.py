@@ -1,0 +1,132 @@
+from functools import partial
+from typing import Annotated
+
+from msgspec import Meta
+
+from lastro.ledger import refusals, views
+from lastro.ledger.model import ACCOUNT, AccountKind, AccountStatus
+from lastro.ledger.routes.common import READ, WRITE, LabelledBody
+from lastro.ledger.service.accounts import ChangeOverdraftLimit, ChangeStatus, OpenAccount
+from lastro.ledger.store import accounts as store
+from lastro.ledger.store.transactions import list_statement
+from lastro.values.clock import Instant
+from lastro.values.errors import InvalidRequest
+from lastro.values.money import CURRENCIES, MAX_AMOUNT
+from lastro.web.calls import Call
+from lastro.web.inputs import Body, Name, Query, Reason, check_required_text, check_text, in_utc
+from lastro.web.pages import Page, PageQuery, TextQuery, page
+from lastro.web.routing import Routes
+
+routes = Routes("Accounts")
+
+Currency = Annotated[str, Meta(max_length=16, description="An ISO 4217 code.", examples=["BRL"])]
+OverdraftLimit = Annotated[int, Meta(ge=0, le=MAX_AMOUNT, description="How far below zero the account may go.")]
+
+
+def _currency(text: str) -> str:
+    code = text.strip().upper()
+    if code not in CURRENCIES:
+        raise InvalidRequest("`currency` must be an ISO 4217 code, such as BRL.", field="currency")
+    return code
+
+
+class NewAccount(LabelledBody, kw_only=True):
+    name: Name
+    currency: Currency = "BRL"
+    kind: AccountKind = AccountKind.WALLET
+    overdraft_limit: OverdraftLimit = 0
+
+    def __post_init__(self) -> None:
+        check_required_text("name", self.name)
+        self.currency = _currency(self.currency)
+        if self.kind == AccountKind.SYSTEM and self.overdraft_limit:
+            raise InvalidRequest(refusals.OverdraftNotApplicable.__doc__, field="overdraft_limit")
+
+
+class StatusChange(Body):
+    status: AccountStatus
+    reason: Reason
+
+    def __post_init__(self) -> None:
+        check_required_text("reason", self.reason)
+
+
+class OverdraftLimitChange(Body):
+    overdraft_limit: OverdraftLimit
+    reason: Reason | None = None
+
+    def __post_init__(self) -> None:
+        check_text("reason", self.reason)
+
+
+class AccountQuery(TextQuery, kw_only=True):
+    status: AccountStatus | None = None
+    kind: AccountKind | None = None
+    currency: Currency | None = None
+
+
+class BalanceQuery(Query):
+    at: Instant | None = None
+
+
+@routes.post("/v1/accounts", scope=WRITE, refusals=[refusals.ReferenceConflict])
+async def open_account(call: Call, body: NewAccount) -> views.Account:
+    """A `system` account may go negative without limit: it stands for money outside the ledger."""
+    command = OpenAccount(body.checked_text(name=body.name), body.currency, body.kind, body.overdraft_limit)
+    return views.account(await call.run(command, recall=store.read_accounts))
+
+
+@routes.get("/v1/accounts", scope=READ)
+async def list_accounts(call: Call, query: AccountQuery) -> Page[views.Account]:
+    fetch = partial(
+        store.list_accounts,
+        status=query.status,
+        kind=query.kind,
+        currency=None if query.currency is None else _currency(query.currency),
+        reference=query.reference,
+        metadata=query.metadata,
+    )
+    return await page(call, query, fetch, views.account)
+
+
+@routes.get("/v1/accounts/{id}", scope=READ)
+async def get_account(call: Call, id: str) -> views.Account:
+    return views.account(await call.find(store.read_accounts, ACCOUNT.parse(id)))
+
+
+@routes.post(
+    "/v1/accounts/{id}/status", scope=WRITE, status=200, refusals=[refusals.IllegalTransition, refusals.AccountNotEmpty]
+)
+async def change_account_status(call: Call, id: str, body: StatusChange) -> views.Account:
+    """Only `active` accounts send. `active` and `limited` ones receive. `closed` and `rejected` are final."""
+    command = ChangeStatus(ACCOUNT.parse(id), body.reason, body.status)
+    return views.account(await call.run(command, recall=store.read_accounts))
+
+
+@routes.post(
+    "/v1/accounts/{id}/overdraft-limit",
+    scope=WRITE,
+    status=200,
+    refusals=[refusals.AccountEnded, refusals.OverdraftNotApplicable],
+)
+async def change_overdraft_limit(call: Call, id: str, body: OverdraftLimitChange) -> views.Account:
+    """A limit below what is already in use stops further debits, and undoes nothing."""
+    command = ChangeOverdraftLimit(ACCOUNT.parse(id), body.reason, body.overdraft_limit)
+    return views.account(await call.run(command, recall=store.read_accounts))
+
+
+@routes.get("/v1/accounts/{id}/balance", scope=READ)
+async def get_balance(call: Call, id: str, query: BalanceQuery) -> views.Balance:
+    """The balance now, or as it stood `at` a past instant."""
+    state = await call.find(store.read_states, ACCOUNT.parse(id))
+    if instant := in_utc("at", query.at):
+        async with call.shard.snapshot() as connection:
+            state = await store.read_past_state(connection, state, instant)
+    return views.balance(state)
+
+
+@routes.get("/v1/accounts/{id}/entries", scope=READ)
+async def list_entries(call: Call, id: str, query: PageQuery) -> Page[views.StatementLine]:
+    """The account's statement."""
+    state = await call.find(store.read_states, ACCOUNT.parse(id))
+    return await page(call, query, partial(list_statement, account=state.number), views.statement_line)

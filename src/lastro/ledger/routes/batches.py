@@ -1,0 +1,93 @@
+import asyncio
+from typing import Annotated, ClassVar, cast
+
+import msgspec
+from msgspec import Meta
+
+from lastro.ledger.model import TRANSACTION
+from lastro.ledger.routes.common import WRITE
+from lastro.ledger.routes.transactions import TRANSFERS_PATH, NewTransfer
+from lastro.ledger.service.batches import AtomicBatch, Item, Outcome, run_in_order
+from lastro.storage.idempotency import Replay
+from lastro.values.errors import IdempotencyKeyMissing, InvalidRequest, Problem
+from lastro.web.calls import Call
+from lastro.web.inputs import Body, decode_body, idempotency_key
+from lastro.web.routing import Routes
+
+routes = Routes("Transactions")
+
+MAX_ITEMS = 10_000
+MAX_ATOMIC_ITEMS = 1000
+_ITEMS_BETWEEN_PAUSES = 100
+
+
+class BatchItem(NewTransfer, kw_only=True):
+    idempotency_key: Annotated[str, Meta(description="Required. The key that `/v1/transfers` would take.")] = ""
+
+
+class Batch(Body):
+    items: Annotated[
+        list[Annotated[msgspec.Raw, Meta(extra_json_schema={"$ref": "#/components/schemas/BatchItem"})]],
+        Meta(min_length=1, max_length=MAX_ITEMS),
+    ]
+    atomic: bool = False
+
+    raw_parts: ClassVar[list[type]] = [BatchItem]
+
+    def __post_init__(self) -> None:
+        if self.atomic and len(self.items) > MAX_ATOMIC_ITEMS:
+            raise InvalidRequest(f"`items`: an atomic batch may have at most {MAX_ATOMIC_ITEMS}.", field="items")
+
+
+class ItemResult(msgspec.Struct, omit_defaults=True, gc=False):
+    status: Annotated[int, Meta(description="The HTTP status that the item would have had alone.")]
+    id: str | None = None
+    replayed: bool = False
+    code: str | None = None
+    detail: str | None = None
+
+
+class BatchResults(msgspec.Struct):
+    results: list[ItemResult]
+
+
+_ITEM_DECODER = msgspec.json.Decoder(BatchItem)
+
+
+def _read_item(call: Call, raw: msgspec.Raw) -> Item:
+    try:
+        item = decode_body(_ITEM_DECODER, raw)
+        if not item.idempotency_key:
+            raise IdempotencyKeyMissing("Each item needs an `idempotency_key`.")
+        key = idempotency_key(item.idempotency_key, field="idempotency_key")
+        item.idempotency_key = ""  # now it encodes, and so is fingerprinted, exactly as a lone transfer
+        command = item.command()
+        command.claim = call.claim_for(key, TRANSFERS_PATH, {}, item)
+    except Problem as problem:
+        return problem.with_traceback(None)
+    return command
+
+
+def _result(outcome: Outcome) -> ItemResult:
+    if isinstance(outcome, Problem):
+        return ItemResult(outcome.status, None, outcome.replayed, outcome.code, outcome.detail)
+    return ItemResult(201, TRANSACTION.format(outcome.number), isinstance(outcome, Replay))
+
+
+@routes.post("/v1/transfers/batch", scope=WRITE, status=200, keyed_by_item=True, max_body_bytes=8 * 1024 * 1024)
+async def create_transfer_batch(call: Call, body: Batch) -> BatchResults:
+    """Applies up to 10,000 transfers in order, or up to 1,000 all or nothing if `atomic`.
+
+    A used key always replays. When an item of an atomic batch fails, the other new items get `batch_aborted`, and
+    their keys stay free.
+    """
+    items: list[Item] = []
+    for start in range(0, len(body.items), _ITEMS_BETWEEN_PAUSES):
+        items += [_read_item(call, raw) for raw in body.items[start : start + _ITEMS_BETWEEN_PAUSES]]
+        await asyncio.sleep(0)  # lets the writer, which holds the lock, take its next step
+    if body.atomic:
+        outcomes = cast("list[Outcome]", await call.shard.writer.run(AtomicBatch(items)))
+    else:
+        outcomes = await run_in_order(call.shard.writer, items)
+    call.took_effect = True
+    return BatchResults([_result(outcome) for outcome in outcomes])

@@ -1,0 +1,43 @@
+"""Scopes, and the parts that the ledger's requests share."""
+
+from datetime import date
+from typing import Annotated
+
+from msgspec import Meta
+
+from lastro.storage.texts import NO_TEXT, Text
+from lastro.values.ids import IdKind
+from lastro.web.inputs import Body, Description, Metadata, Reference, check_metadata, check_text
+
+READ = "ledger:read"
+WRITE = "ledger:write"
+
+
+class LabelledBody(Body, kw_only=True):
+    reference: Reference | None = None
+    metadata: Metadata | None = None
+
+    def checked_text(self, *, name: str | None = None, description: str | None = None) -> Text:
+        check_text("reference", self.reference)
+        if self.metadata:
+            check_metadata(self.metadata)
+        return Text(name, description, self.reference, self.metadata or None)
+
+
+class DescribedBody(LabelledBody, kw_only=True):
+    description: Description | None = None
+
+    @property
+    def text(self) -> Text:
+        if self.description is None and self.reference is None and self.metadata is None:
+            return NO_TEXT
+        check_text("description", self.description)
+        return self.checked_text(description=self.description)
+
+
+class PostingBody(DescribedBody, kw_only=True):
+    value_date: Annotated[date, Meta(description="By default, the day in São Paulo.")] | None = None
+
+
+def optional_number(kind: IdKind, text: str | None) -> int | None:
+    return None if text is None else kind.parse(text)

@@ -1,0 +1,94 @@
+"""Opening accounts, and changing their status and overdraft limit."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from msgspec.structs import replace
+
+from lastro.ledger import refusals
+from lastro.ledger.model import ACCOUNT, Account, AccountKind, AccountState, AccountStatus, overdraft_limit_of
+from lastro.ledger.service.states import load_states
+from lastro.ledger.store.accounts import ACCOUNT_STATES, read_references
+from lastro.ledger.store.tables import ACCOUNTS
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.storage.tables import Keyed
+from lastro.storage.texts import TEXTS, Described, Text
+from lastro.values.ids import IdKind
+
+_ACCOUNT_BY_REFERENCE = Keyed[int]()
+
+
+def _save(draft: Draft, account: Account, state: AccountState, event_type: str, text: Text) -> None:
+    limit = overdraft_limit_of(account.kind, account.overdraft_limit)
+    draft.remember(ACCOUNT_STATES, account.number, replace(state, status=account.status, overdraft_limit=limit))
+    draft.put(ACCOUNTS, account)
+    draft.emit(event_type, ACCOUNT, account.number, account, account=account.number, text=text)
+
+
+class OpenAccount(Command[Described[Account]]):
+    text: Text
+    currency: str = "BRL"
+    account_kind: AccountKind = AccountKind.WALLET
+    overdraft_limit: int = 0
+    status: AccountStatus = AccountStatus.ACTIVE
+
+    kind: ClassVar[IdKind] = ACCOUNT
+
+    @property
+    def weight(self) -> int:
+        return 2
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        if references := dict.fromkeys(command.text.reference for command in commands if command.text.reference):
+            draft.rows[_ACCOUNT_BY_REFERENCE].update(references | await read_references(draft.connection, references))
+
+    def decide(self, draft: Draft) -> Described[Account]:
+        number = draft.next_position
+        if reference := self.text.reference:
+            if existing := draft.get(_ACCOUNT_BY_REFERENCE, reference):
+                raise refusals.ReferenceConflict(ACCOUNT.format(existing))
+            draft.remember(_ACCOUNT_BY_REFERENCE, reference, number)
+        account = Account(number, draft.now, self.overdraft_limit, 1, self.account_kind, self.currency, self.status)
+        _save(draft, account, AccountState(number, self.status, self.currency, 0), f"account.{self.status}", self.text)
+        return Described(number, account, self.text)
+
+
+class _ChangeAccount(Command[Described[Account]]):
+    number: int
+    reason: str | None
+
+    kind: ClassVar[IdKind] = ACCOUNT
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        numbers = [command.number for command in commands]
+        await load_states(draft, numbers)
+        await draft.load(ACCOUNTS, numbers)
+        await draft.load(TEXTS, numbers)
+
+    def change(self, draft: Draft, event_type: str, **changes: object) -> Described[Account]:
+        account = draft.find(ACCOUNTS, self.number)
+        account = replace(account, version=account.version + 1, **changes)
+        _save(draft, account, draft.find(ACCOUNT_STATES, self.number), event_type, Text(description=self.reason))
+        return Described(self.number, account, draft.text(self.number))
+
+
+class ChangeStatus(_ChangeAccount):
+    status: AccountStatus
+
+    def decide(self, draft: Draft) -> Described[Account]:
+        draft.find(ACCOUNT_STATES, self.number).require_may_become(self.status)
+        return self.change(draft, f"account.{self.status}", status=self.status)
+
+
+class ChangeOverdraftLimit(_ChangeAccount):
+    overdraft_limit: int
+
+    def decide(self, draft: Draft) -> Described[Account]:
+        state = draft.find(ACCOUNT_STATES, self.number)
+        state.require_not_ended()
+        if state.overdraft_limit is None:
+            raise refusals.OverdraftNotApplicable(state.id)
+        return self.change(draft, "account.updated", overdraft_limit=self.overdraft_limit)

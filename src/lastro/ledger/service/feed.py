@@ -1,0 +1,66 @@
+"""The public side of the log: every transaction, and the events of the listed types."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from lastro.ledger import views
+from lastro.ledger.model import EVENT, Transaction
+from lastro.ledger.store.tables import TRANSACTIONS
+from lastro.ledger.store.transactions import complete
+from lastro.storage.connections import Connection
+from lastro.storage.log import EVENTS, Event
+from lastro.storage.paging import Window
+from lastro.storage.tables import Conditions
+from lastro.storage.texts import read_texts
+from lastro.web.context import Publisher
+
+TRANSACTION_POSTED = "transaction.posted"
+
+
+async def read_feed(
+    connection: Connection,
+    window: Window,
+    publishers: Mapping[str, Publisher],
+    *,
+    event_type: str | None = None,
+    subject: int | None = None,
+) -> tuple[list[views.Event], int]:
+    """A page of events, and the position after which the next one starts."""
+    conditions = Conditions()
+    conditions.add("type = any({})", [name for name in publishers if event_type in (None, name)])
+    conditions.add("subject = {}", subject)
+    rows: list[Event | Transaction] = []
+    rows += await EVENTS.where(connection, window.restrict(conditions, "position"), *conditions.arguments)
+    if event_type in (None, TRANSACTION_POSTED):
+        conditions = Conditions()
+        conditions.add("position = {}", subject)
+        rows += await TRANSACTIONS.where(connection, window.restrict(conditions, "position"), *conditions.arguments)
+    rows.sort(key=lambda row: row.position)
+    page, more = window.fit(rows, lambda row: row.size if isinstance(row, Transaction) else 1)
+    shown = await _show_events(connection, [row for row in page if isinstance(row, Event)], publishers)
+    for posting in await complete(connection, [row for row in page if isinstance(row, Transaction)]):
+        as_posted = views.transaction(replace(posting, reversed=0))
+        shown[posting.number] = views.Event(
+            EVENT.format(posting.number), TRANSACTION_POSTED, as_posted.created_at, as_posted, None
+        )
+    return [shown[row.position] for row in page], page[-1].position if more else max(window.span)
+
+
+async def _show_events(
+    connection: Connection, events: Sequence[Event], publishers: Mapping[str, Publisher]
+) -> dict[int, views.Event]:
+    by_publisher = defaultdict[Publisher, list[Event]](list)
+    for event in events:
+        by_publisher[publishers[event.type]].append(event)
+    # The text of a resource's first event is the resource's own; a later event's is the reason for the change.
+    reasons = await read_texts(connection, [event.position for event in events if event.position != event.subject])
+    shown = {}
+    for publish, its_events in by_publisher.items():
+        for event, data in zip(its_events, await publish(connection, its_events), strict=True):
+            reason = reasons[event.position].description if event.position in reasons else None
+            shown[event.position] = views.Event(
+                EVENT.format(event.position), event.type, event.created_at, data, reason
+            )
+    return shown

@@ -1,0 +1,154 @@
+"""Holds: money reserved for a destination, then captured, released or left to expire."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from typing import ClassVar, Self
+
+from msgspec.structs import replace
+
+from lastro.ledger import refusals
+from lastro.ledger.model import HOLD, TRANSACTION, Hold, HoldStatus, Posting, require_owner, require_pair
+from lastro.ledger.service.postings import post
+from lastro.ledger.service.states import change_reserves, load_states, named_account
+from lastro.ledger.store.holds import lapsed_holds
+from lastro.ledger.store.tables import HOLDS
+from lastro.storage.commands import Command, Result
+from lastro.storage.draft import Draft
+from lastro.storage.shard import Shard
+from lastro.storage.texts import NO_TEXT, TEXTS, Described, Text
+from lastro.storage.writer import Priority
+from lastro.values.ids import IdKind
+
+_SWEEP_SIZE = 250
+
+
+def _save(draft: Draft, before: Hold | None, hold: Hold, text: Text = NO_TEXT) -> None:
+    change = hold.remaining - (before.remaining if before else 0)
+    change_reserves(draft, hold.source, in_holds=change, lapsed=change if hold.status == HoldStatus.EXPIRED else 0)
+    draft.put(HOLDS, hold)
+    event = "updated" if before and before.status == hold.status else hold.status
+    draft.emit(f"hold.{event}", HOLD, hold.number, hold, account=hold.source, text=text)
+
+
+class PlaceHold(Command[Described[Hold]]):
+    source: int
+    destination: int
+    amount: int
+    expires_in_seconds: int | None = None
+    text: Text = NO_TEXT
+    owner: str | None = None
+
+    kind: ClassVar[IdKind] = HOLD
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_states(draft, [number for command in commands for number in (command.source, command.destination)])
+
+    def decide(self, draft: Draft) -> Described[Hold]:
+        source, destination = named_account(draft, self.source), named_account(draft, self.destination)
+        require_pair(source, destination)
+        source.require_status_for(-self.amount)
+        destination.require_status_for(self.amount)
+        source.require_in_range(posted=source.posted, in_holds=source.in_holds + self.amount)
+        source.require_funds(self.amount)
+        hold = Hold(
+            number=draft.next_position,
+            created_at=draft.now,
+            expires_at=draft.now + timedelta(seconds=self.expires_in_seconds) if self.expires_in_seconds else None,
+            ended_at=None,
+            source=self.source,
+            destination=self.destination,
+            amount=self.amount,
+            captured=0,
+            version=1,
+            currency=source.currency,
+            status=HoldStatus.OPEN,
+            owner=self.owner,
+        )
+        _save(draft, None, hold, self.text)
+        return Described(hold.number, hold, self.text)
+
+
+class _OnHold(Command[Result], kw_only=True):
+    number: int
+    owner: str | None = None
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        numbers = [command.number for command in commands]
+        await draft.load(HOLDS, numbers)
+        await draft.load(TEXTS, numbers)
+        holds = filter(None, [draft.get(HOLDS, number) for number in numbers])
+        await load_states(draft, [account for hold in holds for account in (hold.source, hold.destination)])
+
+    def open_hold(self, draft: Draft) -> Hold:
+        hold = draft.find(HOLDS, self.number)
+        require_owner(hold.owner, self.owner)
+        hold.at(draft.now).require_open()
+        return hold
+
+
+class CaptureHold(_OnHold[Posting], kw_only=True):
+    amount: int | None = None
+    """None is all that is left."""
+    final: bool = True
+    text: Text = NO_TEXT
+    value_date: date | None = None
+
+    kind: ClassVar[IdKind] = TRANSACTION
+
+    def decide(self, draft: Draft) -> Posting:
+        hold = self.open_hold(draft)
+        amount = self.amount or hold.remaining
+        if amount > hold.remaining:
+            raise refusals.ExceedsHold(HOLD.format(self.number))
+        if self.final or amount == hold.remaining:
+            after = hold.ended(HoldStatus.CAPTURED, draft.now)
+        else:
+            after = replace(hold, version=hold.version + 1)
+        _save(draft, hold, replace(after, captured=hold.captured + amount))
+        inherited = draft.text(self.number)
+        return post(
+            draft,
+            [(named_account(draft, hold.source), -amount), (named_account(draft, hold.destination), amount)],
+            transaction_type="capture",
+            text=Text(
+                description=self.text.description or inherited.description,
+                reference=self.text.reference or inherited.reference,
+                metadata=self.text.metadata or inherited.metadata,
+            ),
+            value_date=self.value_date,
+            owner=self.owner,
+            hold=self.number,
+        )
+
+
+class ReleaseHold(_OnHold[Described[Hold]], kw_only=True):
+    kind: ClassVar[IdKind] = HOLD
+
+    def decide(self, draft: Draft) -> Described[Hold]:
+        hold = self.open_hold(draft)
+        released = hold.ended(HoldStatus.RELEASED, draft.now)
+        _save(draft, hold, released)
+        return Described(self.number, released, draft.text(self.number))
+
+
+class _RecordExpiry(_OnHold[None], kw_only=True):
+    def decide(self, draft: Draft) -> None:
+        hold = draft.find(HOLDS, self.number)
+        if (expired := hold.at(draft.now)) is not hold:
+            _save(draft, hold, expired)
+
+
+async def sweep_expired_holds(shard: Shard) -> None:
+    """Emits the events. The money was already free, from each deadline on."""
+    while True:
+        async with shard.connection() as connection:
+            numbers = await lapsed_holds(connection, limit=_SWEEP_SIZE)
+        if not numbers:
+            return
+        problems = await shard.writer.submit(
+            [_RecordExpiry(number=number) for number in numbers], priority=Priority.BULK
+        )
+        if any(problems) or len(numbers) < _SWEEP_SIZE:
+            return

@@ -1,0 +1,160 @@
+"""Posting transactions, and reversing them."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import ClassVar, Self
+
+from msgspec.structs import replace
+
+from lastro.ledger import refusals
+from lastro.ledger.model import (
+    TRANSACTION,
+    AccountState,
+    Entry,
+    Posting,
+    ReversedTotal,
+    Transaction,
+    require_owner,
+    require_pair,
+)
+from lastro.ledger.service.states import load_states, named_account
+from lastro.ledger.store.accounts import ACCOUNT_STATES
+from lastro.ledger.store.tables import ENTRIES, REVERSED_TOTALS, TRANSACTIONS
+from lastro.ledger.store.transactions import read_postings
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.storage.tables import Keyed
+from lastro.storage.texts import NO_TEXT, Text
+from lastro.values.ids import IdKind
+
+Leg = tuple[AccountState, int]
+"""An account as it stands before the transaction, and the amount of its entry."""
+
+_POSTINGS = Keyed[Posting]()
+
+
+def post(
+    draft: Draft,
+    legs: Sequence[Leg],
+    *,
+    transaction_type: str,
+    text: Text = NO_TEXT,
+    value_date: date | None = None,
+    owner: str | None = None,
+    reverses: int | None = None,
+    hold: int | None = None,
+) -> Posting:
+    """Every movement of money goes through here. One that captures a `hold` was funded when the hold was placed."""
+    number = position = draft.next_position
+    entries = []
+    balances: dict[int, tuple[AccountState, int]] = {}
+    totals: dict[str, int] = {}
+    for account, amount in legs:
+        account.require_status_for(amount)
+        earlier = balances.get(account.number)
+        balance = (earlier[1] if earlier else account.posted) + amount
+        account.require_in_range(posted=balance, in_holds=account.in_holds)
+        balances[account.number] = account, balance
+        totals[account.currency] = totals.get(account.currency, 0) + amount
+        entries.append(Entry(position, account.number, amount, balance, position - number, account.currency))
+        position += 1
+    if any(totals.values()):
+        raise refusals.Unbalanced
+    if len(balances) == 1:
+        raise refusals.SameAccount(legs[0][0].id)
+    for account, balance in balances.values():
+        if balance < account.posted and hold is None:
+            account.require_funds(account.posted - balance)
+        draft.remember(ACCOUNT_STATES, account.number, replace(account, posted=balance))
+    draft.next_position = position
+    digest = draft.append_text(number, TRANSACTION, text)
+    transaction = Transaction(
+        number, draft.now, reverses, hold, value_date or draft.today, len(entries), transaction_type, owner, digest
+    )
+    draft.append(TRANSACTIONS, transaction)
+    for entry in entries:
+        draft.append(ENTRIES, entry)
+    return Posting(number, transaction, entries, text)
+
+
+class _Post(Command[Posting], kw_only=True):
+    text: Text = NO_TEXT
+    value_date: date | None = None
+    owner: str | None = None
+
+    kind: ClassVar[IdKind] = TRANSACTION
+
+
+class Transfer(_Post):
+    source: int
+    destination: int
+    amount: int
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_states(
+            draft, [command.source for command in commands] + [command.destination for command in commands]
+        )
+
+    def decide(self, draft: Draft) -> Posting:
+        source, destination = named_account(draft, self.source), named_account(draft, self.destination)
+        require_pair(source, destination)
+        legs = (source, -self.amount), (destination, self.amount)
+        return post(
+            draft, legs, transaction_type="transfer", text=self.text, value_date=self.value_date, owner=self.owner
+        )
+
+
+class PostTransaction(_Post):
+    entries: Sequence[tuple[int, int]]
+    """Account numbers and amounts."""
+
+    @property
+    def weight(self) -> int:
+        return len(self.entries) // 2
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_states(draft, [account for command in commands for account, _ in command.entries])
+
+    def decide(self, draft: Draft) -> Posting:
+        legs = [(named_account(draft, account), amount) for account, amount in self.entries]
+        return post(
+            draft, legs, transaction_type="journal", text=self.text, value_date=self.value_date, owner=self.owner
+        )
+
+
+class Reverse(_Post):
+    original: int
+    amount: int | None
+    """None is all that is left."""
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        numbers = dict.fromkeys(command.original for command in commands)
+        postings = await read_postings(draft.connection, list(numbers))
+        draft.rows[_POSTINGS].update(numbers | postings)
+        await load_states(draft, [entry.account for posting in postings.values() for entry in posting.entries])
+
+    def decide(self, draft: Draft) -> Posting:
+        original = draft.find(_POSTINGS, self.original)
+        require_owner(original.transaction.owner, self.owner)
+        if self.amount and len(original.entries) > 2:
+            raise refusals.PartialReversalUnsupported(TRANSACTION.format(self.original))
+        amount = self.amount or original.left_to_reverse
+        if not 0 < amount <= original.left_to_reverse:
+            raise refusals.ExceedsOriginal(TRANSACTION.format(self.original))
+        # The division is exact: either the whole is reversed, or both entries are of the same size.
+        whole = abs(original.entries[0].amount)
+        legs = [(named_account(draft, entry.account), -entry.amount * amount // whole) for entry in original.entries]
+        draft.remember(_POSTINGS, self.original, replace(original, reversed=original.reversed + amount))
+        draft.put(REVERSED_TOTALS, ReversedTotal(self.original, original.reversed + amount))
+        return post(
+            draft,
+            legs,
+            transaction_type="reversal",
+            text=self.text,
+            value_date=self.value_date,
+            owner=self.owner,
+            reverses=self.original,
+        )

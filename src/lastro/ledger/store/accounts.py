@@ -1,0 +1,133 @@
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from lastro.ledger.model import (
+    Account,
+    AccountKind,
+    AccountState,
+    AccountStatus,
+    Block,
+    BlockStatus,
+    overdraft_limit_of,
+)
+from lastro.ledger.store.tables import ACCOUNTS, BLOCKS
+from lastro.storage.books.model import BOOKS_FOLLOWER
+from lastro.storage.caches import Cached
+from lastro.storage.connections import Connection
+from lastro.storage.log import position_before
+from lastro.storage.paging import Window
+from lastro.storage.tables import Conditions
+from lastro.storage.texts import Described, filter_by_text, read_described
+
+ACCOUNT_STATES = Cached[AccountState](
+    changed_since="""
+        select account from entries where position > $1 union all select account from events where position > $1
+    """,
+    capacity=1_000_000,
+)
+
+CHECKPOINT_POSITION = f"(select coalesce(max(position), 0) from followers where name = '{BOOKS_FOLLOWER}')"
+
+# A balance is the account's last entry since the checkpoint, or else the checkpoint: old partitions are never read.
+_STATES = f"""
+    select a.number, a.status, a.currency, a.kind, a.overdraft_limit,
+        coalesce(
+            (select balance_after from entries
+             where account = a.number and position > {CHECKPOINT_POSITION} order by position desc limit 1),
+            (select posted from balances where account = a.number),
+            0),
+        coalesce(r.held, 0),
+        case when r.held > 0 then (
+            select coalesce(sum(amount - captured), 0)::bigint from holds
+            where source = a.number and status = 'open' and expires_at <= (select coalesce($2, log_time()))
+        ) else 0 end,
+        coalesce(r.blocked, 0)
+    from accounts a left join lateral (select * from reserves where account = a.number limit 1) r on true
+    where a.number = any($1)
+"""
+
+_PAST_AMOUNTS = """
+    select
+        coalesce(
+            (select balance_after from entries where account = $1 and position <= $2 order by position desc limit 1),
+            0),
+        (select coalesce(sum(amount - (
+             select (data ->> 'captured')::bigint from events
+             where subject = holds.number and position <= $2 and starts_with(type, 'hold.')
+             order by position desc limit 1)), 0)::bigint
+         from holds
+         where source = $1 and number <= $2 and (status = 'open' or ended_at > $3)
+           and (expires_at is null or expires_at > $3)),
+        (select coalesce(sum(amount), 0)::bigint from blocks
+         where account = $1 and number <= $2 and (ended_at is null or ended_at > $3))
+"""
+
+_STATUSES = {status.value: status for status in AccountStatus}
+
+
+async def read_states(
+    connection: Connection, numbers: list[int], now: datetime | None = None
+) -> dict[int, AccountState]:
+    return {
+        # The writer caches a million of these, so they share their strings.
+        number: AccountState(number, _STATUSES[status], sys.intern(currency), overdraft_limit_of(kind, limit), *amounts)
+        for number, status, currency, kind, limit, *amounts in await connection.fetch(_STATES, numbers, now)
+    }
+
+
+async def read_past_state(connection: Connection, state: AccountState, instant: datetime) -> AccountState:
+    """The amounts as they stood at an instant, a commit made at that very instant included."""
+    instant = min(instant, await connection.fetchval("select log_time()"))
+    position = await position_before(connection, instant, inclusive=True)
+    [(posted, in_holds, blocked)] = await connection.fetch(_PAST_AMOUNTS, state.number, position, instant)
+    return replace(state, posted=posted, in_holds=in_holds, lapsed=0, blocked=blocked)
+
+
+async def read_accounts(connection: Connection, numbers: list[int]) -> dict[int, Described[Account]]:
+    return await read_described(connection, ACCOUNTS, numbers)
+
+
+async def read_blocks(connection: Connection, numbers: list[int]) -> dict[int, Described[Block]]:
+    return await read_described(connection, BLOCKS, numbers)
+
+
+async def read_references(connection: Connection, references: Iterable[str]) -> dict[str, int]:
+    query = "select reference, position from texts where kind = 'acc' and reference = any($1)"
+    return {record[0]: record[1] for record in await connection.fetch(query, list(references))}
+
+
+async def list_accounts(
+    connection: Connection,
+    window: Window,
+    *,
+    status: AccountStatus | None,
+    kind: AccountKind | None,
+    currency: str | None,
+    reference: str | None,
+    metadata: Mapping[str, str] | None,
+) -> tuple[Sequence[Described[Account]], bool]:
+    conditions = Conditions()
+    conditions.add("status = {}", status)
+    conditions.add("kind = {}", kind)
+    conditions.add("currency = {}", currency)
+    filter_by_text(conditions, "number", reference=reference, metadata=metadata)
+    return await window.described(connection, ACCOUNTS, conditions)
+
+
+async def list_blocks(
+    connection: Connection,
+    window: Window,
+    *,
+    account: int | None,
+    status: BlockStatus | None,
+    reference: str | None,
+    metadata: Mapping[str, str] | None,
+) -> tuple[Sequence[Described[Block]], bool]:
+    conditions = Conditions()
+    conditions.add("account = {}", account)
+    conditions.add("status = {}", status)
+    filter_by_text(conditions, "number", reference=reference, metadata=metadata)
+    return await window.described(connection, BLOCKS, conditions)

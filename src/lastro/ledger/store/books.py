@@ -1,0 +1,95 @@
+"""What `lastro verify` and the running check prove about the ledger."""
+
+import msgspec
+
+from lastro.ledger.model import ACCOUNT, BLOCK, HOLD, TRANSACTION
+from lastro.ledger.store.accounts import CHECKPOINT_POSITION
+from lastro.ledger.store.tables import ACCOUNTS, BLOCKS, ENTRIES, HOLDS, RESERVES, REVERSED_TOTALS, TRANSACTIONS
+from lastro.storage.books.model import Books, Finding, Projection
+from lastro.storage.connections import Connection
+from lastro.storage.log import Span
+from lastro.storage.tables import Table
+
+
+class _Checkpoint(msgspec.Struct):
+    account: int
+    posted: int
+
+
+_UNBALANCED = """
+    select position - line, currency, sum(amount) from entries where position > $1 and position <= $2
+    group by 1, 2 having sum(amount) <> 0 order by 1, 2
+"""
+
+_WRONG_RUNNING_BALANCES = """
+    select position - line, account, balance_after, before + amount from (
+        select *, coalesce(
+            lag(balance_after) over (partition by account order by position),
+            (select balance_after from entries earlier
+             where earlier.account = e.account and earlier.position <= $1 order by earlier.position desc limit 1),
+            0)::numeric as before
+        from entries e where position > $1 and position <= $2
+    ) running
+    where balance_after <> before + amount order by position
+"""
+
+
+async def _check_zero_sum(connection: Connection, span: Span) -> list[Finding]:
+    return [
+        Finding(f"Transaction {TRANSACTION.format(number)} sums to {total} {currency}, not to zero.")
+        for number, currency, total in await connection.fetch(_UNBALANCED, *span)
+    ]
+
+
+async def _check_running_balances(connection: Connection, span: Span) -> list[Finding]:
+    return [
+        Finding(
+            f"Transaction {TRANSACTION.format(number)} leaves {ACCOUNT.format(account)} with {stored}, "
+            f"but the balance before it and its amount make {expected}."
+        )
+        for number, account, stored, expected in await connection.fetch(_WRONG_RUNNING_BALANCES, *span)
+    ]
+
+
+_EXPECTED_CHECKPOINTS = f"""
+    select number, balance_after from accounts, lateral (
+        select balance_after from entries
+        where account = number and position <= {CHECKPOINT_POSITION} order by position desc limit 1
+    ) latest
+    where number > $1 and number <= $2
+"""
+
+_ADVANCE_CHECKPOINTS = """
+    insert into balances
+    select distinct on (account) account, balance_after from entries
+    where position > $1 and position <= $2 order by account, position desc
+    on conflict (account) do update set posted = excluded.posted
+"""
+
+_EXPECTED_RESERVES = """
+    select account, sum(held)::bigint, sum(blocked)::bigint from (
+        select source, amount - captured, 0 from holds where status = 'open' and source > $1 and source <= $2
+        union all
+        select account, 0, amount from blocks where status = 'active' and account > $1 and account <= $2
+    ) reserved (account, held, blocked)
+    group by account
+"""
+
+_EXPECTED_REVERSED_TOTALS = """
+    select reverses, sum(abs((select amount from entries where entries.position = transactions.position)))::bigint
+    from transactions where reverses > $1 and reverses <= $2 group by reverses
+"""
+
+BOOKS = Books(
+    chained=[TRANSACTIONS, ENTRIES],
+    checks=[_check_zero_sum, _check_running_balances],
+    projections=[
+        Projection.of_events(ACCOUNTS, ACCOUNT, "account"),
+        Projection.of_events(HOLDS, HOLD, "hold"),
+        Projection.of_events(BLOCKS, BLOCK, "block"),
+        Projection(Table("balances", _Checkpoint, key="account"), ACCOUNT, _EXPECTED_CHECKPOINTS),
+        Projection(RESERVES, ACCOUNT, _EXPECTED_RESERVES, significant="held <> 0 or blocked <> 0"),
+        Projection(REVERSED_TOTALS, TRANSACTION, _EXPECTED_REVERSED_TOTALS),
+    ],
+    checkpoints=[_ADVANCE_CHECKPOINTS],
+)

@@ -1,0 +1,47 @@
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from lastro.ledger.model import Hold, HoldStatus
+from lastro.ledger.store.tables import HOLDS
+from lastro.storage.connections import Connection
+from lastro.storage.paging import Window
+from lastro.storage.tables import Conditions
+from lastro.storage.texts import Described, filter_by_text, read_described
+
+
+async def read_holds(connection: Connection, numbers: list[int]) -> dict[int, Described[Hold]]:
+    holds = await read_described(connection, HOLDS, numbers)
+    now = await connection.fetchval("select log_time()")
+    return {number: replace(hold, row=hold.row.at(now)) for number, hold in holds.items()}
+
+
+async def list_holds(
+    connection: Connection,
+    window: Window,
+    *,
+    account: int | None,
+    status: HoldStatus | None,
+    reference: str | None,
+    metadata: Mapping[str, str] | None,
+) -> tuple[Sequence[Described[Hold]], bool]:
+    now = await connection.fetchval("select log_time()")
+    conditions = Conditions()
+    conditions.add("source = {0} or destination = {0}", account)
+    if status == HoldStatus.OPEN:
+        conditions.add("status = 'open' and (expires_at is null or expires_at > {})", now)
+    elif status == HoldStatus.EXPIRED:
+        conditions.add("status = 'expired' or status = 'open' and expires_at <= {}", now)
+    else:
+        conditions.add("status = {}", status)
+    filter_by_text(conditions, "number", reference=reference, metadata=metadata)
+    holds, more = await window.described(connection, HOLDS, conditions)
+    return [replace(hold, row=hold.row.at(now)) for hold in holds], more
+
+
+async def lapsed_holds(connection: Connection, *, limit: int) -> list[int]:
+    query = """
+        select number from holds where status = 'open' and expires_at <= (select log_time())
+        order by expires_at limit $1
+    """
+    return [number for (number,) in await connection.fetch(query, limit)]

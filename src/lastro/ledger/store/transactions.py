@@ -1,0 +1,96 @@
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from lastro.ledger.model import Entry, Posting, StatementLine, Transaction
+from lastro.ledger.store.tables import ENTRIES, REVERSED_TOTALS, TRANSACTIONS
+from lastro.storage.connections import Connection
+from lastro.storage.paging import Window
+from lastro.storage.tables import Conditions
+from lastro.storage.texts import filter_by_text, read_texts
+
+# Going through the account's entries keeps the cost to the page, however many transactions the ledger has. Only the
+# account's first entry in each transaction counts.
+_THROUGH_ACCOUNT = "join entries e on transactions.position = e.position - e.line"
+_IS_FIRST_OF_ACCOUNT = """
+    e.line = 0 or not exists (
+        select from entries earlier
+        where earlier.account = e.account and earlier.position >= e.position - e.line and earlier.position < e.position)
+"""
+
+# The counterparty is the account on the other side, if there is just one.
+_STATEMENT = f"""
+    select {ENTRIES.qualified_columns}, {TRANSACTIONS.qualified_columns}, (
+        select min(other.account) from entries other
+        where other.position >= transactions.position and other.position < transactions.position + transactions.size
+          and other.currency = entries.currency and (other.amount < 0) <> (entries.amount < 0)
+          and other.account <> entries.account
+        having min(other.account) = max(other.account))
+    from entries,
+        lateral (select * from transactions where position = entries.position - entries.line limit 1) transactions
+"""
+
+
+async def complete(connection: Connection, transactions: Sequence[Transaction]) -> list[Posting]:
+    positions = [row.position + line for row in transactions for line in range(row.size)]
+    entries = await ENTRIES.by_key(connection, positions)
+    texts = await read_texts(connection, [row.position for row in transactions])
+    totals = await REVERSED_TOTALS.by_key(connection, texts)
+    return [
+        Posting(
+            row.position,
+            row,
+            [entries[row.position + line] for line in range(row.size)],
+            texts[row.position],
+            totals[row.position].amount if row.position in totals else 0,
+        )
+        for row in transactions
+    ]
+
+
+async def read_postings(connection: Connection, numbers: list[int]) -> dict[int, Posting]:
+    transactions = await TRANSACTIONS.by_key(connection, numbers)
+    return {posting.number: posting for posting in await complete(connection, list(transactions.values()))}
+
+
+async def list_postings(
+    connection: Connection,
+    window: Window,
+    *,
+    account: int | None,
+    transaction_type: str | None,
+    reverses: int | None,
+    hold: int | None,
+    reference: str | None,
+    metadata: Mapping[str, str] | None,
+) -> tuple[Sequence[Posting], bool]:
+    conditions = Conditions()
+    conditions.add("type = {}", transaction_type)
+    conditions.add("reverses = {}", reverses)
+    conditions.add("hold = {}", hold)
+    filter_by_text(conditions, "transactions.position", reference=reference, metadata=metadata)
+    if account is None:
+        query = f"{TRANSACTIONS.select} where {window.restrict(conditions, 'position')}"
+    else:
+        conditions.add(
+            f"e.account = {{}} and e.position - e.line > {{}} and ({_IS_FIRST_OF_ACCOUNT})", account, window.span.after
+        )
+        query = f"{TRANSACTIONS.select} {_THROUGH_ACCOUNT} where {window.restrict(conditions, 'e.position')}"
+    rows = [Transaction(*record) for record in await connection.fetch(query, *conditions.arguments)]
+    transactions, more = window.fit(rows, attrgetter("size"))
+    return await complete(connection, transactions), more
+
+
+async def list_statement(
+    connection: Connection, window: Window, *, account: int
+) -> tuple[Sequence[StatementLine], bool]:
+    conditions = Conditions()
+    conditions.add("entries.account = {}", account)
+    query = f"{_STATEMENT} where {window.restrict(conditions, 'entries.position')}"
+    records, more = window.fit(await connection.fetch(query, *conditions.arguments))
+    split = len(ENTRIES.fields)
+    rows = [(Entry(*record[:split]), Transaction(*record[split:-1]), record[-1]) for record in records]
+    texts = await read_texts(connection, [transaction.position for _, transaction, _ in rows])
+    return [
+        StatementLine(entry.position, entry, transaction, texts[transaction.position], counterparty)
+        for entry, transaction, counterparty in rows
+    ], more

@@ -1,0 +1,210 @@
+"""What the API shows of the ledger."""
+
+from datetime import date
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from lastro.ledger import model
+from lastro.ledger.model import ACCOUNT, BLOCK, HOLD, TRANSACTION
+from lastro.storage.texts import Described
+from lastro.values.clock import Instant
+
+Metadata = dict[str, Any]
+
+
+class Account(msgspec.Struct):
+    id: str
+    name: str | None
+    currency: str
+    kind: model.AccountKind
+    status: model.AccountStatus
+    overdraft_limit: int
+    reference: str | None
+    metadata: Metadata
+    version: int
+    created_at: Instant
+
+
+def account(described: Described[model.Account]) -> Account:
+    row, text = described.row, described.text
+    return Account(
+        ACCOUNT.format(row.number),
+        text.name,
+        row.currency,
+        row.kind,
+        row.status,
+        row.overdraft_limit,
+        text.reference,
+        text.metadata or {},
+        row.version,
+        row.created_at,
+    )
+
+
+class Balance(msgspec.Struct, gc=False):
+    posted: int
+    held: Annotated[int, Meta(description="Open holds, and what blocks have reserved.")]
+    available: Annotated[int, Meta(description="Posted less held. An overdraft limit comes on top.")]
+    currency: str
+
+
+def balance(state: model.AccountState) -> Balance:
+    held = state.held
+    return Balance(state.posted, held, state.posted - held, state.currency)
+
+
+class Entry(msgspec.Struct, gc=False):
+    account: str
+    amount: Annotated[int, Meta(description="Positive when it raises the account's balance.")]
+    currency: str
+    balance_after: int
+
+
+class Transaction(msgspec.Struct):
+    id: str
+    status: Literal["posted"]
+    type: str
+    entries: list[Entry]
+    description: str | None
+    reference: str | None
+    metadata: Metadata
+    reverses: Annotated[str, Meta(description="The transaction that this one reverses.")] | None
+    reversed_amount: Annotated[
+        int, Meta(description="So far. With more than two entries, 0 or the first entry's size.")
+    ]
+    hold_id: Annotated[str, Meta(description="The hold that this transaction captured.")] | None
+    owner: Annotated[str, Meta(description="The resource that alone may reverse it.")] | None
+    value_date: date
+    version: int
+    created_at: Instant
+
+
+def transaction(posting: model.Posting) -> Transaction:
+    row, text = posting.transaction, posting.text
+    return Transaction(
+        TRANSACTION.format(row.position),
+        "posted",
+        row.type,
+        [
+            Entry(ACCOUNT.format(entry.account), entry.amount, entry.currency, entry.balance_after)
+            for entry in posting.entries
+        ],
+        text.description,
+        text.reference,
+        text.metadata or {},
+        TRANSACTION.format(row.reverses) if row.reverses else None,
+        posting.reversed,
+        HOLD.format(row.hold) if row.hold else None,
+        row.owner,
+        row.value_date,
+        1,
+        row.created_at,
+    )
+
+
+class StatementLine(msgspec.Struct):
+    transaction_id: str
+    type: str
+    amount: int
+    balance_after: int
+    currency: str
+    description: str | None
+    reference: str | None
+    counterparty: Annotated[str, Meta(description="The account on the other side, if there is just one.")] | None
+    value_date: date
+    created_at: Instant
+
+
+def statement_line(line: model.StatementLine) -> StatementLine:
+    return StatementLine(
+        TRANSACTION.format(line.transaction.position),
+        line.transaction.type,
+        line.entry.amount,
+        line.entry.balance_after,
+        line.entry.currency,
+        line.text.description,
+        line.text.reference,
+        ACCOUNT.format(line.counterparty) if line.counterparty else None,
+        line.transaction.value_date,
+        line.transaction.created_at,
+    )
+
+
+class Hold(msgspec.Struct):
+    id: str
+    status: model.HoldStatus
+    source: str
+    destination: str
+    amount: int
+    captured: int
+    remaining: Annotated[int, Meta(description="What is still held.")]
+    currency: str
+    description: str | None
+    reference: str | None
+    metadata: Metadata
+    owner: Annotated[str, Meta(description="The resource that alone may capture or release it.")] | None
+    version: int
+    created_at: Instant
+    expires_at: Instant | None
+    ended_at: Instant | None
+
+
+def hold(described: Described[model.Hold]) -> Hold:
+    row, text = described.row, described.text
+    return Hold(
+        HOLD.format(row.number),
+        row.status,
+        ACCOUNT.format(row.source),
+        ACCOUNT.format(row.destination),
+        row.amount,
+        row.captured,
+        row.remaining,
+        row.currency,
+        text.description,
+        text.reference,
+        text.metadata or {},
+        row.owner,
+        row.version,
+        row.created_at,
+        row.expires_at,
+        row.ended_at,
+    )
+
+
+class Block(msgspec.Struct):
+    id: str
+    status: model.BlockStatus
+    account: str
+    amount: int
+    reason: str | None
+    reference: str | None
+    metadata: Metadata
+    version: int
+    created_at: Instant
+    ended_at: Instant | None
+
+
+def block(described: Described[model.Block]) -> Block:
+    row, text = described.row, described.text
+    return Block(
+        BLOCK.format(row.number),
+        row.status,
+        ACCOUNT.format(row.account),
+        row.amount,
+        text.description,
+        text.reference,
+        text.metadata or {},
+        row.version,
+        row.created_at,
+        row.ended_at,
+    )
+
+
+class Event(msgspec.Struct):
+    id: str
+    type: str
+    created_at: Instant
+    data: Annotated[Any, Meta(description="The resource as the event left it.", extra_json_schema={"type": "object"})]
+    reason: Annotated[str, Meta(description="The reason given for the change.")] | None

@@ -1,0 +1,1 @@
+"""PostgreSQL: the embedded server, migrations, the writer, the log and its checks."""

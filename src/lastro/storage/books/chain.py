@@ -1,0 +1,67 @@
+"""Checks that a span of the log is what its commits recorded."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+from lastro.storage.books.model import Finding
+from lastro.storage.connections import Connection
+from lastro.storage.log import COMMITS, ENCODING, EVENTS, Span, chain_hash
+from lastro.storage.tables import Table, Values
+from lastro.storage.texts import TEXTS
+
+_IN_SPAN = "position > $1 and position <= $2 order by position"
+_position = itemgetter(0)
+
+
+async def check_chain(connection: Connection, span: Span, chained: Sequence[Table[Any]]) -> list[Finding]:
+    rows = {
+        table: list(map(tuple, await connection.fetch(f"{table.select} where {_IN_SPAN}", *span)))
+        for table in (EVENTS, *chained)
+    }
+    return await _check_hashes(connection, span, rows) + await _check_texts(connection, span, rows)
+
+
+async def _check_hashes(connection: Connection, span: Span, rows: dict[Table[Any], list[Values]]) -> list[Finding]:
+    commits = await COMMITS.where(connection, "position >= $1 and position <= $2 order by position", *span)
+    if not commits or commits[0].position != max(span.after, 0):
+        return [Finding(f"The chain is broken: the commit at position {max(span.after, 0)} is missing.")]
+    findings = []
+    previous, *later = commits
+    for commit in later:
+        recorded = {
+            table.name: all_rows[
+                bisect_right(all_rows, previous.position, key=_position) : bisect_right(
+                    all_rows, commit.position, key=_position
+                )
+            ]
+            for table, all_rows in rows.items()
+        }
+        rehashed = chain_hash(previous.hash, commit.position, commit.created_at, recorded)
+        if commit.encoding != ENCODING or rehashed != commit.hash:
+            findings.append(
+                Finding(
+                    f"The chain is broken at positions {previous.position + 1} to {commit.position}: "
+                    f"they no longer hold what was committed at {commit.created_at.isoformat()}."
+                )
+            )
+        previous = commit
+    for table, all_rows in rows.items():
+        for row in all_rows[:1] + all_rows[1:][-1:]:
+            if not commits[0].position < _position(row) <= previous.position:
+                findings.append(Finding(f"Position {_position(row)} in {table.name} belongs to no commit."))
+    return findings
+
+
+async def _check_texts(connection: Connection, span: Span, rows: dict[Table[Any], list[Values]]) -> list[Finding]:
+    recorded: dict[int, bytes] = {}
+    for table, all_rows in rows.items():
+        if "text_digest" in table.fields:
+            column = table.fields.index("text_digest")
+            recorded |= {_position(row): row[column] for row in all_rows if row[column]}
+    stored = {text.position: text.digest() for text in await TEXTS.where(connection, _IN_SPAN, *span)}
+    return [
+        Finding(f"The text at position {position} is not the one that was committed.")
+        for position in sorted({position for position, _ in recorded.items() ^ stored.items()})
+    ]

@@ -1,0 +1,53 @@
+"""Rows that the writer keeps between commits. They are valid for one head, named by its hash."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from lastro.storage.connections import Connection
+from lastro.storage.log import Commit, commit_holding
+from lastro.storage.tables import Kept, Keyed
+
+_LONGEST_CATCH_UP_POSITIONS = 200_000
+
+
+class Cached(Keyed[Kept]):
+    """`changed_since` is SQL for the keys whose rows the log has changed after position $1."""
+
+    def __init__(self, *, changed_since: str, capacity: int) -> None:
+        self.changed_since = changed_since
+        self.capacity = capacity
+
+
+class Caches:
+    def __init__(self) -> None:
+        self.rows: defaultdict[Cached[Any], dict[Any, Any]] = defaultdict(dict)
+        self._head: Commit | None = None
+
+    async def catch_up(self, connection: Connection, head: Commit) -> None:
+        """Forgets what other processes have changed."""
+        known = self._head
+        if known is None or known.hash == head.hash:
+            return
+        # After a restore the same positions hold another history, which only the hash reveals.
+        far_behind = head.position - known.position > _LONGEST_CATCH_UP_POSITIONS
+        if far_behind or await commit_holding(connection, known.position) != known:
+            self.drop()
+        for cached, rows in self.rows.items():
+            for (key,) in await connection.fetch(cached.changed_since, known.position):
+                rows.pop(key, None)
+
+    def keep(self, head: Commit, drafted: Mapping[Keyed[Any], dict[Any, Any]]) -> None:
+        self._head = head
+        for cached, fresh in drafted.items():
+            if isinstance(cached, Cached):
+                rows = self.rows[cached]
+                rows.update(fresh)
+                if len(rows) > cached.capacity:
+                    for oldest in list(islice(rows, len(rows) - cached.capacity * 9 // 10)):
+                        del rows[oldest]
+
+    def drop(self) -> None:
+        self.rows.clear()
+        self._head = None

@@ -1,0 +1,65 @@
+"""The data folder: its lock, and the private files in it."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lastro.values.errors import SetupError
+
+
+class FolderInUse(SetupError):
+    pass
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.cluster = self.path / "postgres"
+        self.admin_key = self.path / "admin.key"
+        self.database_url = self.path / "database.url"
+        self.external_mark = self.path / "database.external"
+        self.server_url = self.path / "server.url"
+
+    def remember_database(self, url: str, *, embedded: bool) -> None:
+        """Leaves the database's URL for `lastro verify`, psql and further server processes."""
+        write_private(self.database_url, url)
+        if embedded:
+            self.external_mark.unlink(missing_ok=True)
+        else:
+            self.external_mark.touch()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other Lastro processes out. The kernel frees the lock however this process ends."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = (self.path / "lock").open("a")
+        except OSError as error:
+            raise SetupError(f"Cannot use {self.path} as the data folder: {error.strerror}.") from error
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise FolderInUse(f"Another Lastro process is already using {self.path}.") from None
+            yield
+
+
+def write_private(path: Path, line: str) -> None:
+    """Writes a file that only its owner can read, whole or not at all."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        file.write(line + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    rename_durably(Path(file.name), path)
+
+
+def rename_durably(source: Path, destination: Path) -> None:
+    source.replace(destination)
+    parent = os.open(destination.parent, os.O_RDONLY)
+    try:
+        os.fsync(parent)
+    finally:
+        os.close(parent)

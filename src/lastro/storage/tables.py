@@ -1,0 +1,69 @@
+"""Tables whose rows are structs: keyed load and bulk write, written once."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from lastro.storage.connections import Connection
+
+Row = TypeVar("Row", bound=msgspec.Struct)
+Kept = TypeVar("Kept")
+Values = tuple[Any, ...]
+
+
+class Keyed(Generic[Kept]):
+    """Names a set of rows that a draft holds by key."""
+
+
+class Table(Keyed[Row]):
+    """A table with a column for each field of its row type. The rows of a `chained` table enter the hash chain."""
+
+    def __init__(self, name: str, row_type: type[Row], *, key: str, chained: bool = False) -> None:
+        self.name = name
+        self.row_type = row_type
+        self.key = key
+        self.key_of = attrgetter(key)
+        self.chained = chained
+        self.fields = row_type.__struct_fields__
+        self.columns = ", ".join(f'"{field}"' for field in self.fields)
+        self.qualified_columns = ", ".join(f"{name}.{field}" for field in self.fields)
+        self.select = f"select {self.qualified_columns} from {name}"
+        self._upsert = (
+            f"insert into {name} ({self.columns}) values ({', '.join(f'${n + 1}' for n in range(len(self.fields)))}) "
+            f"on conflict ({key}) do update set {', '.join(f'{f} = excluded.{f}' for f in self.fields if f != key)}"
+        )
+
+    async def where(self, connection: Connection, condition: str, *arguments: object) -> list[Row]:
+        return [
+            self.row_type(*record) for record in await connection.fetch(f"{self.select} where {condition}", *arguments)
+        ]
+
+    async def by_key(self, connection: Connection, keys: Iterable[object]) -> dict[Any, Row]:
+        rows = await self.where(connection, f"{self.key} = any($1)", list(keys))
+        return {self.key_of(row): row for row in rows}
+
+    async def insert(self, connection: Connection, rows: Sequence[Values]) -> None:
+        await connection.copy_records_to_table(self.name, records=rows, columns=self.fields)
+
+    async def upsert(self, connection: Connection, rows: Iterable[Row]) -> None:
+        await connection.executemany(self._upsert, [msgspec.structs.astuple(row) for row in rows])
+
+
+class Conditions:
+    """A WHERE clause put together from optional filters. Values always travel as parameters."""
+
+    def __init__(self) -> None:
+        self._clauses: list[str] = []
+        self.arguments: list[object] = []
+
+    def add(self, clause: str, *values: object) -> None:
+        """Adds a clause with `{}` for each value, unless a value is None."""
+        if None not in values:
+            first = len(self.arguments) + 1
+            self._clauses.append(clause.format(*(f"${first + offset}" for offset in range(len(values)))))
+            self.arguments.extend(values)
+
+    def __str__(self) -> str:
+        return " and ".join(f"({clause})" for clause in self._clauses) or "true"

@@ -1,0 +1,118 @@
+"""The queue in front of commits. Whatever is waiting shares the next commit; nothing waits for a timer."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from lastro.storage.commands import COMMIT_WEIGHT, Command, Result
+from lastro.storage.committer import Committer
+from lastro.storage.idempotency import Replay
+from lastro.values.errors import Problem, Unavailable
+
+QUEUE_WEIGHT = 50 * COMMIT_WEIGHT
+QUEUE_TIMEOUT_SECONDS = 5.0
+
+
+class Priority(IntEnum):
+    URGENT = 0
+    NORMAL = 1
+    BULK = 2
+
+
+class _Ticket(NamedTuple):
+    commands: Sequence[Command[Any]]
+    weight: int
+    deadline: float
+    outcomes: asyncio.Future[list[Any]]
+
+
+class _Barrier(Command[None]):
+    def decide(self, draft: object) -> None:
+        """Changes nothing. That its commit returns is all that it asks."""
+
+
+class Writer:
+    def __init__(self, committer: Committer) -> None:
+        self.committer = committer
+        self._queues = [deque[_Ticket]() for _ in Priority]
+        self._queued_weight = 0
+        self._draining: asyncio.Task[None] | None = None
+        self._closed = False
+
+    def submit(
+        self,
+        commands: Sequence[Command[Result]],
+        *,
+        priority: Priority = Priority.NORMAL,
+        timeout_seconds: float = QUEUE_TIMEOUT_SECONDS,
+    ) -> asyncio.Future[list[Result | Replay | Problem]]:
+        """Queues commands for one commit. They are dropped undecided if it has not begun within the timeout."""
+        weight = sum([command.weight for command in commands])
+        # Bulk work may fill only part of the queue, so that it cannot crowd out single requests.
+        room = QUEUE_WEIGHT * 4 // 5 if priority is Priority.BULK else QUEUE_WEIGHT
+        if self._closed or self._queued_weight + weight > room:
+            raise Unavailable
+        loop = asyncio.get_running_loop()
+        outcomes = loop.create_future()
+        self._queues[priority].append(_Ticket(commands, weight, time.monotonic() + timeout_seconds, outcomes))
+        self._queued_weight += weight
+        self._draining = self._draining or loop.create_task(self._drain())
+        return outcomes
+
+    async def run(self, command: Command[Result]) -> Result | Replay:
+        [outcome] = await self.submit((command,))
+        if isinstance(outcome, Problem):
+            raise outcome
+        return outcome
+
+    async def confirm(self) -> int:
+        """Makes sure that all that is visible now is durable, and returns the position that it reaches."""
+        try:
+            await self.run(_Barrier())
+        except Problem as problem:
+            raise Unavailable from problem
+        return self.committer.confirmed.position if self.committer.confirmed else 0
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._draining:
+            await asyncio.shield(self._draining)
+        self.committer.close()
+
+    async def _drain(self) -> None:
+        try:
+            while tickets := self._take():
+                outcomes = await self.committer.commit([command for ticket in tickets for command in ticket.commands])
+                start = 0
+                for ticket in tickets:
+                    end = start + len(ticket.commands)
+                    _answer(ticket, outcomes[start:end])
+                    start = end
+        finally:
+            self._draining = None
+
+    def _take(self) -> list[_Ticket]:
+        taken: list[_Ticket] = []
+        weight = 0
+        now = time.monotonic()
+        for queue in self._queues:
+            while queue and weight < COMMIT_WEIGHT:
+                alone = queue[0].commands[0].runs_alone
+                if alone and taken:
+                    return taken
+                ticket = queue.popleft()
+                self._queued_weight -= ticket.weight
+                if ticket.deadline < now:
+                    _answer(ticket, [Unavailable() for _ in ticket.commands])
+                else:
+                    taken.append(ticket)
+                    weight += COMMIT_WEIGHT if alone else ticket.weight
+        return taken
+
+
+def _answer(ticket: _Ticket, outcomes: list[Any]) -> None:
+    if not ticket.outcomes.cancelled():
+        ticket.outcomes.set_result(outcomes)

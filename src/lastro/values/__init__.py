@@ -1,0 +1,1 @@
+"""Money, ids, time and errors. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""HTTP: one route declaration yields validation, authorisation, idempotency and OpenAPI."""
