@@ -147,7 +147,7 @@ class Reserves(msgspec.Struct, frozen=True, gc=False):
     blocked: int
 
 
-class Transaction(msgspec.Struct, frozen=True, gc=False):
+class Transaction(msgspec.Struct, frozen=True, gc=False, array_like=True):
     position: int
     created_at: datetime
     reverses: int | None
@@ -159,7 +159,7 @@ class Transaction(msgspec.Struct, frozen=True, gc=False):
     text_digest: bytes | None
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False):
+class Entry(msgspec.Struct, frozen=True, gc=False, array_like=True):
     position: int
     account: int
     amount: int

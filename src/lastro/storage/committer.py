@@ -7,6 +7,7 @@ from typing import Any
 
 import asyncpg
 
+from lastro.storage.bulk_writes import BulkWrites
 from lastro.storage.caches import Caches
 from lastro.storage.commands import Command, load_all, settle
 from lastro.storage.connections import Connection, connect, is_outage, require_durability
@@ -22,7 +23,7 @@ _BEGIN = f"begin isolation level read committed; select pg_advisory_xact_lock({W
 _READ_HEAD = f"select {COMMITS.columns}, log_time() from commits order by position desc limit 1"
 # Gives the transaction something to flush and replicate, so that its COMMIT vouches for everything before it.
 _BARRIER = "select pg_logical_emit_message(true, 'lastro', '')"
-# No timeout catches a client frozen in the middle of a COPY. A holder that waits for standbys is left alone: ending
+# No timeout catches a client frozen in the middle of a message. A holder that waits for standbys is left alone: ending
 # it would show everyone a commit that exists only here.
 _END_FROZEN_HOLDER = f"""
     select pg_terminate_backend(pid) from pg_locks join pg_stat_activity using (pid)
@@ -30,6 +31,7 @@ _END_FROZEN_HOLDER = f"""
       and (classid::bigint << 32 | objid::bigint) = {WRITER_LOCK}
       and wait_event is distinct from 'SyncRep' and state_change < clock_timestamp() - interval '3 seconds'
 """
+_FIRST_SLICE = 150
 _TICK = timedelta(microseconds=1)
 
 
@@ -43,6 +45,7 @@ class Committer:
         self._timeout_seconds = timeout_seconds
         self._connection: Connection | None = None
         self._caches = Caches()
+        self._bulk_writes = BulkWrites({})
         self._in_outage = False
 
     async def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
@@ -88,6 +91,7 @@ class Committer:
         try:
             if is_new:
                 await require_durability(connection)
+                self._bulk_writes = await BulkWrites.prepare(connection)
             await self._lock(connection)
             return await self._decide_and_write(connection, commands)
         finally:
@@ -109,9 +113,7 @@ class Committer:
         await self._caches.catch_up(connection, head)
         draft = Draft(connection, head=head, now=max(clock, head.created_at + _TICK), caches=self._caches)
         await load_all(draft, commands)
-        outcomes = [settle(draft, command) for command in commands]
-        has_changes = draft.has_changes
-        head = await draft.write()
+        outcomes, has_changes = await self._decide_in_slices(connection, draft, commands)
         if not has_changes:  # what was read, a replay above all, may be a commit that no standby has
             await connection.execute(_BARRIER)
         try:
@@ -120,9 +122,29 @@ class Committer:
             if has_changes:
                 raise OutcomeUnknown from error
             raise
-        self.confirmed = head
-        self._caches.keep(head, draft.rows)
+        self.confirmed = draft.head
+        self._caches.keep(draft.head, draft.rows)
         return outcomes
+
+    async def _decide_in_slices(
+        self, connection: Connection, draft: Draft, commands: Sequence[Command[Any]]
+    ) -> tuple[list[Any], bool]:
+        """Decides each slice while the database writes the one before. Writing is the slower, so slices grow."""
+        outcomes: list[Any] = []
+        writing: asyncio.Future[str] | None = None
+        size = _FIRST_SLICE
+        while len(outcomes) < len(commands):
+            outcomes += [settle(draft, command) for command in commands[len(outcomes) : len(outcomes) + size]]
+            size *= 2
+            if writes := draft.take_writes() if len(outcomes) < len(commands) else draft.take_last_writes():
+                statement = self._bulk_writes.statement(writes)
+                if writing:
+                    await writing
+                writing = asyncio.ensure_future(connection.execute(*statement))
+                await asyncio.sleep(0)  # sends it
+        if writing:
+            await writing
+        return outcomes, writing is not None
 
     def _report_outage(self, error: Exception) -> None:
         if not self._in_outage:

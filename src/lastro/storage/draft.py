@@ -1,24 +1,23 @@
 """A commit's state in memory: the rows it loaded, the rows it will write, and how to undo each change."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
 
+from lastro.storage.bulk_writes import Target
 from lastro.storage.caches import Caches
 from lastro.storage.connections import Connection
 from lastro.storage.log import COMMITS, ENCODING, EVENTS, Commit, Event, chain_hash
-from lastro.storage.tables import Kept, Keyed, Row, Table, Values
+from lastro.storage.tables import Kept, Keyed, Row, Table
 from lastro.storage.texts import NO_TEXT, TEXTS, Text, TextRow
 from lastro.values.clock import banking_day
 from lastro.values.errors import NotFound
 from lastro.values.ids import IdKind
 
-Mark = tuple[int, int]
+Mark = tuple[int, int, int]
 
 
 class Draft:
@@ -31,10 +30,13 @@ class Draft:
         self.next_position = head.position + 1
         self.rows: defaultdict[Keyed[Any], dict[Any, Any]] = defaultdict(dict)
         """Loaded rows by key. None is a row known not to exist."""
-        self._head = head
-        self._appended: defaultdict[Table[Any], list[Values]] = defaultdict(list)
-        self._changed: defaultdict[Table[Any], list[Any]] = defaultdict(list)
-        self._undo: list[Callable[[], object]] = []
+        self.head = head
+        self._appended: defaultdict[Table[Any], list[Any]] = defaultdict(list)
+        self._replaced: defaultdict[Table[Any], list[Any]] = defaultdict(list)
+        self._chained: defaultdict[str, list[Any]] = defaultdict(list)
+        # What it takes to undo: each list that grew, and each row that was overwritten.
+        self._grown: list[list[Any]] = []
+        self._overwritten: list[tuple[dict[Any, Any], object, object]] = []
 
     async def load(self, table: Table[Row], keys: Iterable[object]) -> None:
         rows = self.rows[table]
@@ -61,22 +63,21 @@ class Draft:
     def remember(self, keyed: Keyed[Kept], key: object, row: Kept) -> None:
         """Changes what later decisions read. It writes nothing."""
         rows = self.rows[keyed]
-        self._undo.append(partial(rows.__setitem__, key, rows.get(key)))
+        self._overwritten.append((rows, key, rows.get(key)))
         rows[key] = row
 
     def put(self, table: Table[Row], row: Row) -> None:
         """Inserts or replaces a row."""
-        key = table.key_of(row)
-        self.remember(table, key, row)
-        changed = self._changed[table]
-        changed.append(key)
-        self._undo.append(changed.pop)
+        self.remember(table, table.key_of(row), row)
+        replaced = self._replaced[table]
+        replaced.append(row)
+        self._grown.append(replaced)
 
     def append(self, table: Table[Row], row: Row) -> None:
         """Inserts a row that will never change."""
         appended = self._appended[table]
-        appended.append(astuple(row))
-        self._undo.append(appended.pop)
+        appended.append(row)
+        self._grown.append(appended)
 
     def append_text(self, position: int, kind: IdKind, text: Text) -> bytes | None:
         """Stores free text, and returns the digest that stands for it in the chain."""
@@ -97,29 +98,38 @@ class Draft:
         self.append(EVENTS, Event(position, self.now, subject, account, event_type, encoded, digest))
 
     def mark(self) -> Mark:
-        return len(self._undo), self.next_position
+        return len(self._grown), len(self._overwritten), self.next_position
 
     def rewind(self, mark: Mark) -> None:
-        changes, self.next_position = mark
-        while len(self._undo) > changes:
-            self._undo.pop()()
+        grown, overwritten, self.next_position = mark
+        while len(self._grown) > grown:
+            self._grown.pop().pop()
+        while len(self._overwritten) > overwritten:
+            rows, key, row = self._overwritten.pop()
+            rows[key] = row
 
-    @property
-    def has_changes(self) -> bool:
-        return bool(self._undo)
-
-    async def write(self) -> Commit:
-        """Sends the changes to the database, and returns the head that they make."""
-        head = self._head
-        position = self.next_position - 1
-        if position > head.position:
-            chained = {table.name: rows for table, rows in self._appended.items() if table.chained}
-            head = Commit(position, self.now, ENCODING, chain_hash(head.hash, position, self.now, chained))
-            self.append(COMMITS, head)
+    def take_writes(self) -> dict[Target, Sequence[Any]]:
+        """Hands over the rows decided since the last call. They can no longer be rewound."""
+        writes: dict[Target, Sequence[Any]] = {}
         for table, rows in self._appended.items():
             if rows:
-                await table.insert(self.connection, rows)
-        for table, keys in self._changed.items():
-            if keys:
-                await table.upsert(self.connection, (self.rows[table][key] for key in dict.fromkeys(keys)))
-        return head
+                writes[Target(table, replaces=False)] = rows
+                if table.chained:
+                    self._chained[table.name] += rows
+        for table, rows in self._replaced.items():
+            if rows:
+                writes[Target(table, replaces=True)] = list({table.key_of(row): row for row in rows}.values())
+        for taken in (self._appended, self._replaced, self._grown, self._overwritten):
+            taken.clear()
+        return writes
+
+    def take_last_writes(self) -> dict[Target, Sequence[Any]]:
+        """The same, with the row that extends the chain."""
+        writes = self.take_writes()
+        position = self.next_position - 1
+        if position > self.head.position:
+            self.head = Commit(
+                position, self.now, ENCODING, chain_hash(self.head.hash, position, self.now, self._chained)
+            )
+            writes[Target(COMMITS, replaces=False)] = [self.head]
+        return writes

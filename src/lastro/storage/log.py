@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from lastro.storage.connections import Connection
-from lastro.storage.tables import Table, Values
+from lastro.storage.tables import Table
 
 ENCODING = 1
 
@@ -24,7 +24,7 @@ class Commit(msgspec.Struct, frozen=True):
         return f"{self.position}:{self.hash.hex()}"
 
 
-class Event(msgspec.Struct, frozen=True, gc=False):
+class Event(msgspec.Struct, frozen=True, gc=False, array_like=True):
     position: int
     created_at: datetime
     subject: int
@@ -45,7 +45,7 @@ COMMITS = Table("commits", Commit, key="position")
 EVENTS = Table("events", Event, key="position", chained=True)
 
 
-def chain_hash(previous: bytes, position: int, created_at: datetime, rows: Mapping[str, Sequence[Values]]) -> bytes:
+def chain_hash(previous: bytes, position: int, created_at: datetime, rows: Mapping[str, Sequence[object]]) -> bytes:
     """Encoding 1. Stored hashes depend on every byte: any change here or to a chained row is a new encoding."""
     tables = [(name, rows[name]) for name in sorted(rows) if rows[name]]
     return hashlib.sha256(msgspec.msgpack.encode((ENCODING, previous, position, created_at, tables))).digest()

@@ -1,6 +1,6 @@
-"""Tables whose rows are structs: keyed load and bulk write, written once."""
+"""Tables whose rows are structs: and conditions for reading them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +18,10 @@ class Keyed(Generic[Kept]):
 
 
 class Table(Keyed[Row]):
-    """A table with a column for each field of its row type. The rows of a `chained` table enter the hash chain."""
+    """A table with a column for each field of its row type.
+
+    The rows of a `chained` table enter the hash chain. They are `array_like`, and start with their position.
+    """
 
     def __init__(self, name: str, row_type: type[Row], *, key: str, chained: bool = False) -> None:
         self.name = name
@@ -30,10 +33,6 @@ class Table(Keyed[Row]):
         self.columns = ", ".join(f'"{field}"' for field in self.fields)
         self.qualified_columns = ", ".join(f"{name}.{field}" for field in self.fields)
         self.select = f"select {self.qualified_columns} from {name}"
-        self._upsert = (
-            f"insert into {name} ({self.columns}) values ({', '.join(f'${n + 1}' for n in range(len(self.fields)))}) "
-            f"on conflict ({key}) do update set {', '.join(f'{f} = excluded.{f}' for f in self.fields if f != key)}"
-        )
 
     async def where(self, connection: Connection, condition: str, *arguments: object) -> list[Row]:
         return [
@@ -43,12 +42,6 @@ class Table(Keyed[Row]):
     async def by_key(self, connection: Connection, keys: Iterable[object]) -> dict[Any, Row]:
         rows = await self.where(connection, f"{self.key} = any($1)", list(keys))
         return {self.key_of(row): row for row in rows}
-
-    async def insert(self, connection: Connection, rows: Sequence[Values]) -> None:
-        await connection.copy_records_to_table(self.name, records=rows, columns=self.fields)
-
-    async def upsert(self, connection: Connection, rows: Iterable[Row]) -> None:
-        await connection.executemany(self._upsert, [msgspec.structs.astuple(row) for row in rows])
 
 
 class Conditions:

@@ -1,5 +1,7 @@
 import asyncio
-from typing import Annotated, ClassVar, cast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, ClassVar, TypeVar, cast
 
 import msgspec
 from msgspec import Meta
@@ -18,7 +20,9 @@ routes = Routes("Transactions")
 
 MAX_ITEMS = 10_000
 MAX_ATOMIC_ITEMS = 1000
-_ITEMS_BETWEEN_PAUSES = 100
+_ITEMS_BETWEEN_PAUSES = 20
+
+Mapped = TypeVar("Mapped")
 
 
 class BatchItem(NewTransfer, kw_only=True):
@@ -74,6 +78,15 @@ def _result(outcome: Outcome) -> ItemResult:
     return ItemResult(201, TRANSACTION.format(outcome.number), isinstance(outcome, Replay))
 
 
+async def _map_politely(function: Callable[[Any], Mapped], values: Sequence[Any]) -> list[Mapped]:
+    """Pauses often, so that the writer, which holds the lock, never waits long for its next turn."""
+    mapped: list[Mapped] = []
+    for start in range(0, len(values), _ITEMS_BETWEEN_PAUSES):
+        mapped += map(function, values[start : start + _ITEMS_BETWEEN_PAUSES])
+        await asyncio.sleep(0)
+    return mapped
+
+
 @routes.post("/v1/transfers/batch", scope=WRITE, status=200, keyed_by_item=True, max_body_bytes=8 * 1024 * 1024)
 async def create_transfer_batch(call: Call, body: Batch) -> BatchResults:
     """Applies up to 10,000 transfers in order, or up to 1,000 all or nothing if `atomic`.
@@ -81,13 +94,10 @@ async def create_transfer_batch(call: Call, body: Batch) -> BatchResults:
     A used key always replays. When an item of an atomic batch fails, the other new items get `batch_aborted`, and
     their keys stay free.
     """
-    items: list[Item] = []
-    for start in range(0, len(body.items), _ITEMS_BETWEEN_PAUSES):
-        items += [_read_item(call, raw) for raw in body.items[start : start + _ITEMS_BETWEEN_PAUSES]]
-        await asyncio.sleep(0)  # lets the writer, which holds the lock, take its next step
+    items = await _map_politely(partial(_read_item, call), body.items)
     if body.atomic:
         outcomes = cast("list[Outcome]", await call.shard.writer.run(AtomicBatch(items)))
     else:
         outcomes = await run_in_order(call.shard.writer, items)
     call.took_effect = True
-    return BatchResults([_result(outcome) for outcome in outcomes])
+    return BatchResults(await _map_politely(_result, outcomes))

@@ -1,0 +1,64 @@
+"""Writes rows to any number of tables in one statement, which PostgreSQL can work on while Python does other things."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from msgspec.structs import astuple
+
+from lastro.storage.connections import Connection
+from lastro.storage.tables import Table
+
+_COLUMN_TYPES = """
+    select relname || '.' || attname, format_type(atttypid, null)
+    from pg_attribute join pg_class on pg_class.oid = attrelid
+    where relnamespace = 'lastro'::regnamespace and relkind in ('r', 'p') and not relispartition and attnum > 0
+"""
+
+
+class Target(NamedTuple):
+    table: Table[Any]
+    replaces: bool
+    """Whether a row takes the place of one with its key. Otherwise the unique index refuses it."""
+
+
+class BulkWrites:
+    def __init__(self, column_types: Mapping[str, str]) -> None:
+        self._column_types = column_types
+        self._statement = lru_cache(maxsize=256)(self._build_statement)
+
+    @classmethod
+    async def prepare(cls, connection: Connection) -> "BulkWrites":
+        return cls({record[0]: record[1] for record in await connection.fetch(_COLUMN_TYPES)})
+
+    def statement(self, rows: Mapping[Target, Sequence[Any]]) -> list[Any]:
+        """The SQL, followed by its arguments."""
+        targets = tuple(sorted(rows, key=lambda target: (target.table.name, target.replaces)))
+        statement: list[Any] = [self._statement(targets)]
+        for target in targets:
+            columns = zip(*map(astuple, rows[target]), strict=True)
+            for field, column in zip(target.table.fields, columns, strict=True):
+                # A column travels as an array, or as one value if all rows share it, which is most columns.
+                is_shared = (
+                    field != target.table.key and column[-1] == column[0] and column.count(column[0]) == len(column)
+                )
+                statement += ((), column[0]) if is_shared else (column, None)
+        return statement
+
+    def _build_statement(self, targets: tuple[Target, ...]) -> str:
+        inserts: list[str] = []
+        parameter = 1
+        for table, replaces in targets:
+            arrays, values = [], []
+            for field in table.fields:
+                column_type = self._column_types[f"{table.name}.{field}"]
+                arrays.append(f'unnest(${parameter}::{column_type}[]) as "{field}"')
+                values.append(f'coalesce("{field}", ${parameter + 1}::{column_type})')
+                parameter += 2
+            insert = f"insert into {table.name} ({table.columns}) select {', '.join(values)}"
+            insert += f" from (select {', '.join(arrays)}) given"
+            if replaces:
+                updates = ", ".join(f'"{field}" = excluded."{field}"' for field in table.fields if field != table.key)
+                insert += f" on conflict ({table.key}) do update set {updates}"
+            inserts.append(f"write_{len(inserts)} as ({insert})")
+        return f"with {', '.join(inserts)} select"
