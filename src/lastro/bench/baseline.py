@@ -13,6 +13,8 @@ from lastro.values.errors import SetupError
 
 _ACCOUNTS = 100_000
 _CLIENT_COUNTS = (4, 16, 64)
+# PostgreSQL's own defaults suit many small commits better than the choices made for Lastro's one writer.
+_SETTINGS = {"wal_init_zero": "on", "wal_writer_delay": "200ms"}
 
 _SCHEMA = f"""
     create table wallet (id bigint primary key, funds bigint not null check (funds >= 0), moves bigint not null)
@@ -56,7 +58,7 @@ class Baseline(NamedTuple):
 
 
 async def measure_baseline(scratch: Path, *, seconds: int) -> Baseline:
-    async with Cluster(scratch / "baseline").running() as url:
+    async with Cluster(scratch / "baseline", _SETTINGS).running() as url:
         connection = await asyncpg.connect(url)
         await connection.execute(_SCHEMA)
         await connection.execute("vacuum analyze")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import astuple
 
 from lastro.storage.connections import Connection
@@ -14,6 +15,8 @@ _COLUMN_TYPES = """
     from pg_attribute join pg_class on pg_class.oid = attrelid
     where relnamespace = 'lastro'::regnamespace and relkind in ('r', 'p') and not relispartition and attnum > 0
 """
+# Arrays of these go as literals, which are ten times quicker to make than asyncpg's arrays.
+_INTEGER_TYPES = frozenset({"bigint", "smallint"})
 
 
 class Target(NamedTuple):
@@ -38,11 +41,13 @@ class BulkWrites:
         for target in targets:
             columns = zip(*map(astuple, rows[target]), strict=True)
             for field, column in zip(target.table.fields, columns, strict=True):
-                # A column travels as an array, or as one value if all rows share it, which is most columns.
-                is_shared = (
-                    field != target.table.key and column[-1] == column[0] and column.count(column[0]) == len(column)
-                )
-                statement += ((), column[0]) if is_shared else (column, None)
+                # A column travels as an array, or as one value if all rows share it, as they do in most columns.
+                if field != target.table.key and column[-1] == column[0] and column.count(column[0]) == len(column):
+                    statement += None, column[0]
+                elif self._column_types[f"{target.table.name}.{field}"] in _INTEGER_TYPES:
+                    statement += f"{{{msgspec.json.encode(column).decode()[1:-1]}}}", None
+                else:
+                    statement += column, None
         return statement
 
     def _build_statement(self, targets: tuple[Target, ...]) -> str:
@@ -52,7 +57,8 @@ class BulkWrites:
             arrays, values = [], []
             for field in table.fields:
                 column_type = self._column_types[f"{table.name}.{field}"]
-                arrays.append(f'unnest(${parameter}::{column_type}[]) as "{field}"')
+                sent_as = "::text" if column_type in _INTEGER_TYPES else ""
+                arrays.append(f'unnest(${parameter}{sent_as}::{column_type}[]) as "{field}"')
                 values.append(f'coalesce("{field}", ${parameter + 1}::{column_type})')
                 parameter += 2
             insert = f"insert into {table.name} ({table.columns}) select {', '.join(values)}"

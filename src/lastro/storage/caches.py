@@ -24,6 +24,8 @@ class Caches:
     def __init__(self) -> None:
         self.rows: defaultdict[Cached[Any], dict[Any, Any]] = defaultdict(dict)
         self._head: Commit | None = None
+        self._unconfirmed_head: Commit | None = None
+        self._unconfirmed: dict[Cached[Any], dict[Any, Any]] = {}
 
     async def catch_up(self, connection: Connection, head: Commit) -> None:
         """Forgets what other processes have changed."""
@@ -39,15 +41,26 @@ class Caches:
                 rows.pop(key, None)
 
     def keep(self, head: Commit, drafted: Mapping[Keyed[Any], dict[Any, Any]]) -> None:
-        self._head = head
-        for cached, fresh in drafted.items():
-            if isinstance(cached, Cached):
-                rows = self.rows[cached]
-                rows.update(fresh)
-                if len(rows) > cached.capacity:
-                    for oldest in list(islice(rows, len(rows) - cached.capacity * 9 // 10)):
-                        del rows[oldest]
+        """Takes a draft's rows ahead of its commit. `confirm`, `revert` or `drop` must follow."""
+        self._unconfirmed_head = head
+        self._unconfirmed = {cached: fresh for cached, fresh in drafted.items() if isinstance(cached, Cached)}
+        for cached, fresh in self._unconfirmed.items():
+            rows = self.rows[cached]
+            rows.update(fresh)
+            if len(rows) > cached.capacity:
+                for oldest in list(islice(rows, len(rows) - cached.capacity * 9 // 10)):
+                    del rows[oldest]
+
+    def confirm(self) -> None:
+        self._head, self._unconfirmed = self._unconfirmed_head, {}
+
+    def revert(self) -> None:
+        """Forgets just the rows of a draft that was rolled back."""
+        for cached, fresh in self._unconfirmed.items():
+            for key in fresh:
+                self.rows[cached].pop(key, None)
+        self._unconfirmed = {}
 
     def drop(self) -> None:
         self.rows.clear()
-        self._head = None
+        self._head, self._unconfirmed = None, {}

@@ -37,6 +37,8 @@ def _settings() -> dict[str, str]:
         "synchronous_commit": "on",
         "shared_buffers": f"{min(2048, memory_mb // 8)}MB",
         "wal_buffers": "64MB",
+        "wal_writer_delay": "4ms",  # writes a large commit's WAL while the commit is still being made
+        "wal_init_zero": "off",  # filling a new WAL file with zeros stalls the one writer
         "max_wal_size": "8GB",
         # An error's detail and statement can quote users' data.
         "log_error_verbosity": "terse",

@@ -43,8 +43,12 @@ class Command(msgspec.Struct, Generic[Result], kw_only=True):
         raise NotImplementedError
 
 
+def claimed_keys(commands: Sequence[Command[Any]]) -> list[bytes]:
+    return [command.claim.key for command in commands if command.claim]
+
+
 async def load_all(draft: Draft, commands: Sequence[Command[Any]]) -> None:
-    await draft.load(IDEMPOTENCY_KEYS, [command.claim.key for command in commands if command.claim])
+    await draft.load(IDEMPOTENCY_KEYS, claimed_keys(commands))
     by_kind: defaultdict[type[Command[Any]], list[Command[Any]]] = defaultdict(list)
     for command in commands:
         by_kind[type(command)].append(command)

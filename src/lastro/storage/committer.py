@@ -1,6 +1,7 @@
 """One commit: lock, load, decide, write. What goes wrong becomes an outcome that says whether anything happened."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -9,9 +10,10 @@ import asyncpg
 
 from lastro.storage.bulk_writes import BulkWrites
 from lastro.storage.caches import Caches
-from lastro.storage.commands import Command, load_all, settle
+from lastro.storage.commands import Command, claimed_keys, load_all, settle
 from lastro.storage.connections import Connection, connect, is_outage, require_durability
 from lastro.storage.draft import Draft
+from lastro.storage.idempotency import IDEMPOTENCY_KEYS
 from lastro.storage.log import COMMITS, Commit
 from lastro.telemetry.logs import log, log_fault
 from lastro.values.errors import InternalError, OutcomeUnknown, SetupError, Unavailable
@@ -31,8 +33,14 @@ _END_FROZEN_HOLDER = f"""
       and (classid::bigint << 32 | objid::bigint) = {WRITER_LOCK}
       and wait_event is distinct from 'SyncRep' and state_change < clock_timestamp() - interval '3 seconds'
 """
-_FIRST_SLICE = 150
+_FIRST_SLICE = 75
+_FEWEST_PRESUMED_KEYS = 500
+_WARY_SECONDS = 10
 _TICK = timedelta(microseconds=1)
+
+
+class _KeyUnchecked(Exception):
+    """A command with a presumed key ended without settling it, so the unique index never saw the key."""
 
 
 class Committer:
@@ -47,14 +55,22 @@ class Committer:
         self._caches = Caches()
         self._bulk_writes = BulkWrites({})
         self._in_outage = False
+        self._wary_until = 0.0
 
     async def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
         """Returns an outcome for each command, and never raises."""
+        # Reading a large commit's idempotency keys takes an eighth of its time, and almost always finds none. So they
+        # are presumed new, and read only if the unique index objects.
+        presume_new_keys = len(commands) >= _FEWEST_PRESUMED_KEYS and time.monotonic() > self._wary_until
         try:
-            outcomes = await self._attempt(commands)
+            outcomes = await self._attempt(commands, presume_new_keys)
         except Exception as error:
-            self._caches.drop()
             self.close()  # which also rolls back
+            if presume_new_keys and isinstance(error, asyncpg.UniqueViolationError | _KeyUnchecked):
+                self._caches.revert()
+                self._wary_until = time.monotonic() + _WARY_SECONDS
+                return await self.commit(commands)
+            self._caches.drop()
             if isinstance(error, OutcomeUnknown):
                 log.error("commit_outcome_unknown", commands=len(commands))
                 return [OutcomeUnknown() for _ in commands]
@@ -81,7 +97,7 @@ class Committer:
             return first + [Unavailable() for _ in commands[middle:]]
         return first + await self.commit(commands[middle:])
 
-    async def _attempt(self, commands: Sequence[Command[Any]]) -> list[Any]:
+    async def _attempt(self, commands: Sequence[Command[Any]], presume_new_keys: bool) -> list[Any]:
         connection = self._connection
         is_new = connection is None or connection.is_closed()
         if connection is None or is_new:
@@ -93,7 +109,7 @@ class Committer:
                 await require_durability(connection)
                 self._bulk_writes = await BulkWrites.prepare(connection)
             await self._lock(connection)
-            return await self._decide_and_write(connection, commands)
+            return await self._decide_and_commit(connection, commands, presume_new_keys)
         finally:
             deadline.cancel()
 
@@ -107,44 +123,50 @@ class Committer:
                 if await connection.fetchval(_END_FROZEN_HOLDER):
                     log.warning("frozen_writer_ended")
 
-    async def _decide_and_write(self, connection: Connection, commands: Sequence[Command[Any]]) -> list[Any]:
+    async def _decide_and_commit(
+        self, connection: Connection, commands: Sequence[Command[Any]], presume_new_keys: bool
+    ) -> list[Any]:
+        outcomes, head, writing = await self._decide(connection, commands, presume_new_keys)
+        # With nothing written, what was read (a replay above all) may be a commit that no standby has.
+        await (writing or connection.execute(_BARRIER))
+        try:
+            await connection.execute("commit")
+        except Exception as error:
+            if writing:
+                raise OutcomeUnknown from error
+            raise
+        self.confirmed = head
+        self._caches.confirm()
+        return outcomes
+
+    async def _decide(
+        self, connection: Connection, commands: Sequence[Command[Any]], presume_new_keys: bool
+    ) -> tuple[list[Any], Commit, asyncio.Future[str] | None]:
+        """Decides each slice while the database writes the one before. Returns with the last write still under way."""
         [(*columns, clock)] = await connection.fetch(_READ_HEAD)
         head = Commit(*columns)
         await self._caches.catch_up(connection, head)
         draft = Draft(connection, head=head, now=max(clock, head.created_at + _TICK), caches=self._caches)
+        presumed = dict.fromkeys(claimed_keys(commands) if presume_new_keys else ())
+        draft.rows[IDEMPOTENCY_KEYS].update(presumed)
         await load_all(draft, commands)
-        outcomes, has_changes = await self._decide_in_slices(connection, draft, commands)
-        if not has_changes:  # what was read, a replay above all, may be a commit that no standby has
-            await connection.execute(_BARRIER)
-        try:
-            await connection.execute("commit")
-        except Exception as error:
-            if has_changes:
-                raise OutcomeUnknown from error
-            raise
-        self.confirmed = draft.head
-        self._caches.keep(draft.head, draft.rows)
-        return outcomes
-
-    async def _decide_in_slices(
-        self, connection: Connection, draft: Draft, commands: Sequence[Command[Any]]
-    ) -> tuple[list[Any], bool]:
-        """Decides each slice while the database writes the one before. Writing is the slower, so slices grow."""
         outcomes: list[Any] = []
-        writing: asyncio.Future[str] | None = None
+        writing = None
         size = _FIRST_SLICE
         while len(outcomes) < len(commands):
             outcomes += [settle(draft, command) for command in commands[len(outcomes) : len(outcomes) + size]]
-            size *= 2
+            size *= 2  # writing takes about twice as long as deciding
             if writes := draft.take_writes() if len(outcomes) < len(commands) else draft.take_last_writes():
                 statement = self._bulk_writes.statement(writes)
                 if writing:
                     await writing
                 writing = asyncio.ensure_future(connection.execute(*statement))
                 await asyncio.sleep(0)  # sends it
-        if writing:
-            await writing
-        return outcomes, writing is not None
+        if not all(map(draft.rows[IDEMPOTENCY_KEYS].get, presumed)):
+            await (writing or asyncio.sleep(0))
+            raise _KeyUnchecked
+        self._caches.keep(draft.head, draft.rows)  # ahead of the commit, whose failure drops them
+        return outcomes, draft.head, writing
 
     def _report_outage(self, error: Exception) -> None:
         if not self._in_outage:
