@@ -47,7 +47,7 @@ async def _serve(
 ) -> None:
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.locked())
-        port = _free_port(port)
+        port = free_port(port)
         if database_url:
             url = database_url
         else:
@@ -125,7 +125,7 @@ async def _repeating(run: Callable[[], Awaitable[None]], *, rest_seconds: float)
         await asyncio.wait([task])
 
 
-def _free_port(port: int) -> int:
+def free_port(port: int) -> int:
     """Granian binds with SO_REUSEPORT, so two ledgers on one port would silently share its requests."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

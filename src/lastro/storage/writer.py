@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from lastro.storage.commands import COMMIT_WEIGHT, Command, Result
 from lastro.storage.committer import Committer
 from lastro.storage.idempotency import Replay
-from lastro.values.errors import Problem, Unavailable
+from lastro.telemetry.logs import log_fault
+from lastro.values.errors import OutcomeUnknown, Problem, Unavailable
 
 QUEUE_WEIGHT = 50 * COMMIT_WEIGHT
 QUEUE_TIMEOUT_SECONDS = 5.0
@@ -85,7 +86,12 @@ class Writer:
     async def _drain(self) -> None:
         try:
             while tickets := self._take():
-                outcomes = await self.committer.commit([command for ticket in tickets for command in ticket.commands])
+                commands = [command for ticket in tickets for command in ticket.commands]
+                try:
+                    outcomes = await self.committer.commit(commands)
+                except Exception as error:  # a bug, which must not leave callers waiting for ever
+                    outcomes = [OutcomeUnknown() for _ in commands]
+                    log_fault("commit_failed", error)
                 start = 0
                 for ticket in tickets:
                     end = start + len(ticket.commands)

@@ -1,5 +1,6 @@
 """Structured logs on standard error: readable on a terminal, one JSON object per line elsewhere."""
 
+import logging
 import sys
 import traceback
 from pathlib import Path
@@ -10,13 +11,16 @@ log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
 def configure_logs() -> None:
+    # The standard library's handler swallows a failed write, so a full disk or a closed pipe cannot stop the writer.
+    output = logging.Logger("lastro")
+    output.addHandler(logging.StreamHandler(sys.stderr))
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
         ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: output,
     )
 
 
@@ -27,5 +31,5 @@ def log_fault(event: str, error: BaseException) -> None:
         event,
         error=type(error).__name__,
         sqlstate=getattr(error, "sqlstate", None),
-        stack=[f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames],
+        frames=[f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames],
     )

@@ -47,6 +47,7 @@ create table accounts (
     currency text not null,
     status text not null
 );
+-- squawk-ignore require-concurrent-index-creation
 create unique index texts_account_reference on texts (reference) where kind = 'acc' and reference is not null;
 
 -- Balances as of the position of the follower named books. Later entries carry their own.

@@ -1,0 +1,33 @@
+import json
+import re
+from pathlib import Path
+
+from tests.support.processes import lastro, run
+
+README = Path(__file__).parents[2] / "README.md"
+
+
+async def test_the_demo_tours_a_sandbox_and_never_live_data(servers):
+    sandbox, live = await servers.start(), await servers.start(sandbox=False)
+    toured = await lastro("demo", env={"LASTRO_URL": sandbox.url, "LASTRO_API_KEY": sandbox.api_key})
+    assert (toured.code, "available R$ 335,00" in toured.output) == (0, True), toured.output
+    assert (await lastro("demo", "--data", sandbox.data)).code == 0
+    assert (await lastro("demo", "--data", live.data)).code == 2
+    assert await live.all("/v1/accounts") == []
+
+
+async def test_the_readme_moves_money_with_curl(servers):
+    server = await servers.start()
+    [script] = [block for block in re.findall(r"```sh\n(.*?)```", README.read_text(), re.DOTALL) if "curl" in block]
+    finished = await run("bash", "-ec", script, env={"LASTRO_URL": server.url, "LASTRO_API_KEY": server.api_key})
+    assert finished.code == 0, finished.output
+    assert finished.output.strip().endswith('{"posted":10000,"held":0,"available":10000,"currency":"BRL"}')
+
+
+async def test_the_benchmark_runs_and_verifies_its_books(tmp_path):
+    arguments = ("--accounts", "50", "--entries", "1000", "--seconds", "1", "--json")
+    finished = await lastro("bench", *arguments, env={"XDG_CACHE_HOME": str(tmp_path)})
+    assert finished.code == 0, finished.output
+    report = json.loads(finished.output.splitlines()[-1])
+    assert (report["entries_before"], report["transfers_verified"] > 500) == (1000, True)
+    assert list((tmp_path / "lastro").iterdir()) == []
