@@ -1,12 +1,15 @@
 import asyncio
 import itertools
+from contextlib import AsyncExitStack
 
 import asyncpg
 import pytest
 
 from lastro.storage.cluster import Cluster
+from lastro.values.settings import Settings
 from tests.support.bank import running_bank
 from tests.support.processes import Servers
+from tests.support.receivers import receiving
 
 _database_numbers = itertools.count()
 
@@ -43,6 +46,27 @@ async def bank(database_url):
     """A server in this process, on a real socket and a database of its own. Its background jobs do not run."""
     async with running_bank(database_url) as bank:
         yield bank
+
+
+@pytest.fixture
+async def working_bank(database_url):
+    """The same, with its flows and jobs running."""
+    async with running_bank(database_url, jobs=True) as bank:
+        yield bank
+
+
+@pytest.fixture
+async def live_bank(database_url):
+    """A working bank that is no sandbox, and so has no simulators."""
+    async with running_bank(database_url, jobs=True, settings=Settings()) as bank:
+        yield bank
+
+
+@pytest.fixture
+async def receivers():
+    """Starts HTTP servers on loopback that record what they get."""
+    async with AsyncExitStack() as stack:
+        yield lambda *arguments: stack.enter_async_context(receiving(*arguments))
 
 
 @pytest.fixture

@@ -111,7 +111,7 @@ class Machine(RuleBasedStateMachine):
         self.model.now += HOUR
         self.run(self.banks[0].advance_clock(HOUR))
         if sweep:
-            self.run(sweep_expired_holds(self.bank.shard))
+            self.run(sweep_expired_holds(self.bank.inside))
             self.run(Watch(self.bank.shard, BOOKS).catch_up())
 
     @rule(pair=pairs, amount=amounts)

@@ -71,7 +71,7 @@ async def test_an_expired_hold_frees_its_money_before_any_sweep(bank):
     assert (await capture(bank, hold)).problem == (await release(bank, hold)).problem == (422, "hold_expired")
     assert (await bank.transfer(ana, shop, 100)).status == 201
 
-    await asyncio.gather(sweep_expired_holds(bank.shard), sweep_expired_holds(bank.shard))
+    await asyncio.gather(sweep_expired_holds(bank.inside), sweep_expired_holds(bank.inside))
     assert [event["data"] for event in await bank.all("/v1/events", type="hold.expired")] == [shown]
     assert await bank.balance(ana) == (0, 0)
     assert (await bank.transfer(ana, shop, 1)).problem == (422, "insufficient_funds")

@@ -29,5 +29,9 @@ async def test_the_benchmark_runs_and_verifies_its_books(tmp_path):
     finished = await lastro("bench", *arguments, env={"XDG_CACHE_HOME": str(tmp_path)})
     assert finished.code == 0, finished.output
     report = json.loads(finished.output.splitlines()[-1])
-    assert (report["entries_before"], report["transfers_verified"] > 500) == (1000, True)
+    assert (report["figures"]["entries at the start"], report["figures"]["transfers found stored"] > 500) == (
+        1000,
+        True,
+    )
+    assert all(trial["per_second"] > 0 for trial in report["trials"])
     assert list((tmp_path / "lastro").iterdir()) == []

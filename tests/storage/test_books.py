@@ -16,11 +16,12 @@ DAMAGE_TO_THE_RECORD = {
     f"delete from entries where position >= {LAST_ENTRY} - 1": "chain is broken",
     "update transactions set value_date = '2000-01-01'": "chain is broken",
     "update events set data = replace(data::text, 'wallet', 'system')::json": "chain is broken",
-    "update commits set created_at = created_at - interval '1 day' where position = 1": "chain is broken",
-    "delete from commits where position = 1": "chain is broken",
+    "update commits set created_at = created_at - interval '1 day' where position = 2": "chain is broken",
+    "delete from commits where position = 2": "chain is broken",
     "delete from commits where position = (select max(position) from commits)": "belongs to no commit",
     "insert into entries values (900, 1, 5, 5, 0, 'BRL'), (901, 2, -5, -5, 1, 'BRL')": "belongs to no commit",
     "update texts set name = 'Eve' where position = 1": "text at position 1",
+    "update texts set name = null, erased_by = 2 where position = 1": "text at position 1",
     "delete from texts where position = 1": "text at position 1",
 }
 DAMAGE_TO_PROJECTIONS = [
@@ -34,6 +35,7 @@ DAMAGE_TO_PROJECTIONS = [
     "update blocks set status = 'released'",
     "update reserves set held = 0",
     "delete from reversed_totals",
+    "update api_keys set rate_limit = 1000000",
 ]
 
 
@@ -115,7 +117,7 @@ async def test_a_kept_head_exposes_a_log_that_was_cut_short(bank):
     assert head == (await bank.get("/v1/books"))["head"]
     await bank.transfer(ana, await bank.cash(), 1)
     assert (await lastro(*verify, "--head", head)).code == 0
-    await tamper(bank.database, "delete from entries; delete from transactions; delete from commits where position > 2")
+    await tamper(bank.database, "delete from entries; delete from transactions; delete from commits where position > 4")
     assert (await lastro(*verify)).code == 0
     exposed = await lastro(*verify, "--head", head)
     assert (exposed.code, "cut short" in exposed.output) == (1, True)

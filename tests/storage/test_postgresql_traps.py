@@ -65,7 +65,7 @@ async def test_a_cache_catches_up_with_another_process(bank):
 async def test_a_cache_is_not_trusted_when_positions_repeat_after_a_restore(bank, later_commits):
     ana, bia, cash = await bank.account(), await bank.account(), await bank.cash()
     await bank.transfer(cash, ana, 100)
-    await tamper(bank.database, "delete from entries; delete from transactions; delete from commits where position > 3")
+    await tamper(bank.database, "delete from entries; delete from transactions; delete from commits where position > 5")
     async with running_bank(bank.database_url) as other:
         for _ in range(later_commits):
             await other.transfer(cash, bia, 100)
@@ -154,4 +154,4 @@ async def test_a_long_check_pages_to_a_fixed_head_and_holds_no_transaction_open(
         assert await backends(bank.database, "xact_start is not null and backend_type = 'client backend'")() == []
         await bank.transfer(cash, ana, 1)
         positions.append(step.position)
-    assert (len(positions) > 3, positions[-1]) == (True, 10_002)
+    assert (len(positions) > 3, positions[-1]) == (True, 10_004)

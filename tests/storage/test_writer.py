@@ -8,7 +8,7 @@ from lastro.ledger.model import ACCOUNT, Posting
 from lastro.ledger.service.postings import Transfer
 from lastro.ledger.store.accounts import ACCOUNT_STATES
 from lastro.storage.commands import COMMIT_WEIGHT, Command
-from lastro.storage.idempotency import Replay
+from lastro.storage.idempotency import Claims, Replay
 from lastro.storage.texts import Text
 from lastro.storage.writer import QUEUE_WEIGHT, Priority
 from lastro.values.errors import IdempotencyKeyReused, InternalError, NotFound, OutcomeUnknown, Unavailable
@@ -48,7 +48,7 @@ async def test_waiting_commands_share_a_commit_and_leave_no_gap(bank, pair):
     positions = await bank.database.fetch(
         "select position from events union all select position from entries order by 1"
     )
-    assert [position for (position,) in positions] == list(range(1, 603))
+    assert [position for (position,) in positions] == list(range(1, 605))
     assert {shard_of(posting.number) for posting in outcomes} == {0}
 
 
@@ -71,7 +71,7 @@ async def test_a_faulty_command_fails_alone(bank, pair, faulty):
 
 
 async def test_a_large_commit_still_tells_a_reused_key_from_a_missing_resource(bank, pair):
-    claims = bank.shard.claims
+    claims = bank.inside.get(Claims)
     await bank.shard.writer.run(Transfer(*pair, 1, claim=claims.claim("scope", "k", "first")))
     commands = [*(Transfer(*pair, 1) for _ in range(600)), FindsNothing(claim=claims.claim("scope", "k", "second"))]
     outcomes = await bank.shard.writer.submit(commands)
@@ -86,7 +86,7 @@ async def test_a_bug_in_the_committer_leaves_nobody_waiting(bank, pair, monkeypa
 
 
 async def test_twins_in_one_commit_have_one_effect(bank, pair):
-    claim = bank.shard.claims.claim("scope", "k", "request")
+    claim = bank.inside.get(Claims).claim("scope", "k", "request")
     first, second = await bank.shard.writer.submit([Transfer(*pair, 1, claim=claim) for _ in range(2)])
     assert second == Replay(first.number)
 
@@ -104,7 +104,7 @@ async def test_a_full_queue_refuses_at_once_and_bulk_work_cannot_fill_it(bank, p
 
 
 async def test_a_command_that_expires_in_the_queue_is_dropped_undecided(bank, pair):
-    claim = bank.shard.claims.claim("scope", "k", "request")
+    claim = bank.inside.get(Claims).claim("scope", "k", "request")
     [late] = await bank.shard.writer.submit([Transfer(*pair, 1, claim=claim)], timeout_seconds=-1)
     assert isinstance(late, Unavailable)
     assert isinstance(await bank.shard.writer.run(Transfer(*pair, 1, claim=claim)), Posting)

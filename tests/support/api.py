@@ -1,6 +1,7 @@
 """A client that speaks as a user of the API would."""
 
 import asyncio
+import itertools
 import time
 import uuid
 from typing import Any, NamedTuple
@@ -8,7 +9,10 @@ from typing import Any, NamedTuple
 import aiohttp
 import msgspec
 
+from lastro.values.tax_ids import with_check_digits
+
 NEW_KEY = object()
+_cpf_bases = itertools.count(314_159_265, 1009)
 
 
 class Answer(NamedTuple):
@@ -53,6 +57,51 @@ class Api:
     async def post(self, path, body=None, *, key=NEW_KEY, **options):
         headers = {"Idempotency-Key": str(uuid.uuid4()) if key is NEW_KEY else key}
         return await self.send("POST", path, json=body, headers=headers, **options)
+
+    async def patch(self, path, body):
+        return await self.send("PATCH", path, json=body)
+
+    async def delete(self, path):
+        return await self.send("DELETE", path)
+
+    async def send_as(self, secret, method, path, **options):
+        headers = {"Authorization": f"Bearer {secret}"} | options.pop("headers", {})
+        return await self.send(method, path, headers=headers, **options)
+
+    async def new_api_key(self, *scopes, **fields):
+        return (await self.post("/v1/api-keys", {"name": "a client", "scopes": list(scopes)} | fields)).ok()
+
+    async def apply(self, name="Ana Souza", **fields):
+        return await self.post("/v1/customers", {"name": name, "tax_id": new_cpf()} | fields)
+
+    async def customer(self, name="Ana Souza", *, becomes="active", **fields):
+        customer = (await self.apply(name, **fields)).ok()
+        await self.wait_until(customer, becomes)
+        return customer
+
+    async def statuses(self, customer):
+        """The customer's, and the account's."""
+        paths = f"/v1/customers/{customer['id']}", f"/v1/accounts/{customer['account_id']}"
+        return tuple([(await self.get(path))["status"] for path in paths])
+
+    async def checks(self, customer):
+        checks = await self.all("/v1/kyc-checks", customer=customer["id"])
+        return {check["kind"]: check for check in checks if check["status"] != "superseded"}
+
+    async def wait_until(self, customer, status, *, settled=True):
+        async def reached():
+            pending = await self.all("/v1/kyc-checks", customer=customer["id"], status="pending")
+            return not (settled and pending) and (await self.statuses(customer))[0] == status
+
+        await eventually(reached)
+
+    async def open_cases(self, subject):
+        return await self.all("/v1/cases", subject=subject["id"], status="open")
+
+    async def resolve(self, case, action, **fields):
+        return await self.post(
+            f"/v1/cases/{case['id']}/resolution", {"action": action, "note": "Looked into."} | fields
+        )
 
     async def all(self, path, **query):
         """Every item of a list, through all its pages."""
@@ -99,6 +148,10 @@ class Api:
 
     async def posted(self, account):
         return (await self.balance(account))[0]
+
+
+def new_cpf():
+    return with_check_digits(f"{next(_cpf_bases):09}")
 
 
 def movement(source, destination, amount, **fields):

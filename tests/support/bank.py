@@ -1,36 +1,44 @@
 """A whole server inside the test's process, with a superuser's access to its database."""
 
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from lastro.access.service import ensure_admin_key
-from lastro.app import BOOKS
-from lastro.server import free_port, serving_http
+from lastro.access.api_keys import ensure_admin_key
+from lastro.app import BOOKS, CONTEXTS
+from lastro.server.banks import open_bank, open_keyring
+from lastro.server.http import Listener, serving_http
+from lastro.server.jobs import running_jobs
 from lastro.storage.books import verify
 from lastro.storage.connections import connect
+from lastro.storage.folder import DataFolder
 from lastro.storage.schema import Mode
 from lastro.storage.shard import open_shard
+from lastro.values.settings import Settings
 from tests.support.api import Api
+
+SANDBOX = Settings(sandbox=True)
 
 
 class TestBank(Api):
     __test__ = False
 
-    def __init__(self, url, api_key, shard, database, database_url):
-        super().__init__(url, api_key)
-        self.shard = shard
+    def __init__(self, url, folder, inside, database, database_url):
+        super().__init__(url, folder.admin_key.read_text().strip())
+        self.folder = folder
+        self.inside = inside
+        self.shard = inside.shard
         self.database = database
         self.database_url = database_url
-        self._advanced_seconds = 0
 
     async def advance_clock(self, seconds):
-        self._advanced_seconds += seconds
-        await self.database.execute(f"""
-            create or replace function log_time() returns timestamptz language plpgsql stable as $$ begin
-                return greatest(
-                    clock_timestamp() + interval '{self._advanced_seconds} s', (select max(created_at) from commits));
-            end $$""")
+        """Works on live data too, and backwards."""
+        await self.database.execute(
+            "insert into clock (ahead) values (make_interval(secs => $1))"
+            " on conflict (only_row) do update set ahead = clock.ahead + excluded.ahead",
+            seconds,
+        )
+        await self.database.execute("notify lastro_flows")
 
     async def findings(self):
         return [finding async for step in verify.walk(self.shard, BOOKS) for finding in step.findings]
@@ -43,15 +51,19 @@ async def tamper(database, statements):
 
 
 @asynccontextmanager
-async def running_bank(database_url, **shard_options):
-    port = free_port(0)
-    async with open_shard(database_url, Mode.SANDBOX, **shard_options) as shard, serving_http(shard, port):
-        with tempfile.TemporaryDirectory() as folder:
-            await ensure_admin_key(shard, Path(folder, "admin.key"), Mode.SANDBOX)
-            api_key = Path(folder, "admin.key").read_text().strip()
-        bank = TestBank(f"http://127.0.0.1:{port}", api_key, shard, await connect(database_url), database_url)
-        try:
-            yield bank
-        finally:
-            await bank.session.close()
-            bank.database.terminate()
+async def running_bank(database_url, *, jobs=False, settings=SANDBOX, contexts=CONTEXTS, **shard_options):
+    async with AsyncExitStack() as stack:
+        folder = DataFolder(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        mode = Mode.SANDBOX if settings.sandbox else Mode.LIVE
+        shard = await stack.enter_async_context(open_shard(database_url, mode, **shard_options))
+        keyring = await open_keyring(shard, folder, None, own_cluster=False)
+        inside = await stack.enter_async_context(open_bank(shard, keyring, folder, settings, contexts))
+        await ensure_admin_key(inside, folder.admin_key)
+        if jobs:
+            await stack.enter_async_context(running_jobs(inside, as_worker=True))
+        listener = Listener().on_free_port()
+        await stack.enter_async_context(serving_http(inside, listener))
+        bank = TestBank(listener.url, folder, inside, await connect(database_url), database_url)
+        stack.callback(bank.database.terminate)
+        stack.push_async_callback(bank.session.close)
+        yield bank

@@ -65,6 +65,7 @@ class Servers:
     def __init__(self, folder):
         self._folder = folder
         self._started = []
+        self._workers = []
 
     async def start(self, *arguments, data=None, port=0, sandbox=True, env=None, **options):
         data = data or self._folder / f"data-{len(self._started)}"
@@ -79,7 +80,18 @@ class Servers:
         self._started.append(Server(process, data, re.search(r"https?://[\d.:]+", announcement.decode())[0], log))
         return self._started[-1]
 
+    async def start_worker(self, server):
+        command = [*LASTRO, "worker", "--sandbox", "--data", server.data]
+        process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE, env=ENVIRONMENT)
+        self._workers.append(process)
+        assert await asyncio.wait_for(process.stdout.readline(), 90)
+        return process
+
     async def stop_all(self):
+        for worker in self._workers:
+            with suppress(ProcessLookupError):
+                worker.terminate()
+            await worker.wait()
         for server in reversed(self._started):
             await server.session.close()
             await server.stop()

@@ -1,7 +1,6 @@
 import asyncio
 
-from lastro.access import service, store
-from tests.support.api import Api, movement
+from tests.support.api import movement
 
 
 async def test_a_retry_gets_the_same_resource_however_it_is_spelled(bank):
@@ -60,16 +59,6 @@ async def test_money_needs_a_key_and_other_posts_honour_one(bank):
         assert (await bank.post("/v1/transfers", movement("a", "b", 1), key=key))["field"] == "Idempotency-Key"
     twins = [await bank.post("/v1/accounts", {"name": "Ana"}, key="k") for _ in range(2)]
     assert twins[0].body == twins[1].body
-
-
-async def test_keys_belong_to_the_client_not_to_its_secret(bank):
-    ana, bia = await bank.account(funds=100), await bank.account()
-    first = await bank.transfer(ana, bia, 1, key="k")
-    for client, replays in [("admin", True), ("other", False)]:
-        await store.add_api_key(bank.database, service._digest(client), client=client, scopes=["ledger:write"])
-        api = Api(bank.url, client)
-        async with api.session:
-            assert ((await api.transfer(ana, bia, 1, key="k"))["id"] == first["id"]) is replays
 
 
 async def test_a_key_can_be_looked_up_without_running_anything(bank):

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from lastro.access import service, store
 from lastro.app import CONTEXTS
 from lastro.ledger import views
 from lastro.web import application
@@ -89,14 +88,17 @@ async def test_large_bodies_share_a_bounded_allowance(bank, monkeypatch):
 
 
 async def test_every_route_refuses_a_missing_key_and_a_wrong_scope(bank):
-    await store.add_api_key(bank.database, service._digest("idle"), client="idle", scopes=["other:read"])
-    for route in (route for context in CONTEXTS for route in context.routes):
+    keys = {scope: (await bank.new_api_key(scope))["secret"] for scope in ("ledger:read", "flows:read")}
+    assert len(bank.inside.routes) > 60
+    for route in bank.inside.routes:
         path = re.sub(r"{.*?}", "x", route.path)
         for authorization in (None, "Bearer wrong", f"Basic {bank.api_key}"):
             answer = await bank.send(route.method, path, headers={"Authorization": authorization})
             assert (answer.problem, answer.headers["WWW-Authenticate"]) == ((401, "unauthorized"), "Bearer")
         if route.scope != "any":
-            answer = await bank.send(route.method, path, headers={"Authorization": "Bearer idle"})
+            answer = await bank.send_as(
+                keys["flows:read" if route.scope == "ledger:read" else "ledger:read"], route.method, path
+            )
             assert answer.problem == (403, "forbidden")
 
 

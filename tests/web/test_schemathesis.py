@@ -7,15 +7,17 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 
 
 async def test_generated_requests_get_no_5xx_and_only_documented_answers(servers, tmp_path):
-    server = await servers.start()
+    server = await servers.start("--no-worker")  # so that no URL that was made up is ever called
     ana, bia = await server.account(funds=10**9), await server.account()
     hold = await server.hold(ana, bia, 1000)
+    customer, webhook = await server.apply(), await server.post("/v1/webhooks", {"url": server.url})
+    transfer = await server.transfer(ana, bia, 1000)
     # Real ids let the generated requests get past "not found".
     (tmp_path / "schemathesis.toml").write_text(f"""
         [dictionaries.accounts]
         values = ["{ana}", "{bia}"]
         [dictionaries.ids]
-        values = ["{ana}", "{hold["id"]}", "{(await server.transfer(ana, bia, 1000))["id"]}"]
+        values = {[ana, hold["id"], customer["id"], webhook["id"], transfer["id"]]}
         [parameters]
         "path.id" = {{ dictionary = "ids", probability = 0.7 }}
         "body.source" = {{ dictionary = "accounts", probability = 0.9 }}
@@ -26,6 +28,8 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(servers
         *("run", f"{server.url}/openapi.json", "--header", f"Authorization: Bearer {server.api_key}"),
         *("--checks", CHECKS, "--seed", "1", "--max-examples", "25", "--phases", "coverage,fuzzing"),
         *("--suppress-health-check", "all"),
+        # These would revoke or expire the test's own key.
+        *("--exclude-path-regex", "^/v1/api-keys/|^/sandbox/clock"),
         cwd=tmp_path,
         seconds=600,
     )

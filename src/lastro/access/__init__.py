@@ -1,1 +1,1 @@
-"""Who may call the API."""
+"""Credentials, encryption, audit and flags."""

@@ -16,7 +16,7 @@ class Traffic:
 
     def new_accounts(self, count: int, kind: bytes) -> Iterator[bytes]:
         for number in range(count):
-            yield self._post(b"/v1/accounts", b'{"name":"Account %d","kind":"%s"}' % (number, kind))
+            yield self.post(b"/v1/accounts", b'{"name":"Account %d","kind":"%s"}' % (number, kind))
 
     def random_movements(self, destination: bytes | None = None) -> Iterator[Movement]:
         while True:
@@ -27,24 +27,28 @@ class Traffic:
     def transfers(self, movements: Iterable[Movement]) -> Iterator[bytes]:
         for movement in movements:
             body = b'{"source":"%s","destination":"%s","amount":%d}' % movement
-            yield self._post(b"/v1/transfers", body, b"Idempotency-Key: %s\r\n" % _key())
+            yield self.post(b"/v1/transfers", body, idempotency_header())
 
     def batches(self, movements: Iterator[Movement]) -> Iterator[bytes]:
         item = b'{"idempotency_key":"%s","source":"%s","destination":"%s","amount":%d}'
         while items := [item % (_key(), *movement) for movement in islice(movements, BATCH_SIZE)]:
-            yield self._post(b"/v1/transfers/batch", b'{"items":[%s]}' % b",".join(items))
+            yield self.post(b"/v1/transfers/batch", b'{"items":[%s]}' % b",".join(items))
 
     def balance_reads(self) -> Iterator[bytes]:
         while True:
             yield b"GET /v1/accounts/%s/balance %s\r\n" % (choice(self.accounts), self._headers)
 
-    def _post(self, path: bytes, body: bytes, more_headers: bytes = b"") -> bytes:
+    def post(self, path: bytes, body: bytes, more_headers: bytes = b"") -> bytes:
         template = b"POST %s %s%sContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
         return template % (path, self._headers, more_headers, len(body), body)
 
 
 def _key() -> bytes:
     return os.urandom(18).hex().encode()
+
+
+def idempotency_header() -> bytes:
+    return b"Idempotency-Key: %s\r\n" % _key()
 
 
 def every_item_posted(body: bytes) -> bool:

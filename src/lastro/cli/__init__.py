@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, CycloptsError, Parameter, validators
-from platformdirs import user_data_path
 
+from lastro.cli.options import BankOptions, ClientOptions, HttpOptions, KeyOptions, LedgerOptions
 from lastro.values.errors import SetupError
 
 app = App(
@@ -16,59 +16,40 @@ app = App(
     result_action="return_value",
 )
 
-Data = Annotated[Path | None, Parameter(env_var="LASTRO_DATA")]
-DatabaseUrl = Annotated[str | None, Parameter(env_var="LASTRO_DATABASE_URL")]
-
-
-def default_folder(*, sandbox: bool) -> Path:
-    return user_data_path("lastro") / ("sandbox" if sandbox else "live")
+keys = App(name="keys", help="Manage the keys that encrypt personal data.")
+imports = App(name="import", help="Load a file through a running server.")
+app.command(keys)
+app.command(imports)
 
 
 @app.command
-def serve(
-    *,
-    data: Data = None,
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000,
-    sandbox: bool = False,
-    database_url: DatabaseUrl = None,
-) -> int:
-    """Serve the API on 127.0.0.1.
+def serve(*, bank: BankOptions | None = None, http: HttpOptions | None = None, no_worker: bool = False) -> int:
+    """Serve the API, and run the background work.
 
     Parameters
     ----------
-    data
-        The data folder. By default, `lastro/sandbox` or `lastro/live` in the user's data directory.
-    port
-        0 picks a free one.
-    sandbox
-        Play money. Sandbox data never opens as live, nor the reverse.
-    database_url
-        An existing PostgreSQL to use, in place of a private one in the data folder.
+    no_worker
+        Leave flows and jobs to `lastro worker`.
     """
-    from lastro.cli.serving import run
+    from lastro.cli.serving import run_server
 
-    return run(data or default_folder(sandbox=sandbox), port=port, sandbox=sandbox, database_url=database_url)
+    return run_server(bank or BankOptions(), http or HttpOptions(), as_worker=not no_worker)
 
 
 @app.command
-def verify(
-    *,
-    data: Data = None,
-    sandbox: bool = False,
-    database_url: DatabaseUrl = None,
-    repair: bool = False,
-    head: str | None = None,
-) -> int:
+def worker(*, bank: BankOptions | None = None) -> int:
+    """Run the background work apart from the API: KYC, webhooks, erasure, the check of the books."""
+    from lastro.cli.serving import run_worker
+
+    return run_worker(bank or BankOptions())
+
+
+@app.command
+def verify(*, ledger: LedgerOptions | None = None, repair: bool = False, head: str | None = None) -> int:
     """Check the books, whether or not the server is running. Exit 0 when sound, 1 with findings.
 
     Parameters
     ----------
-    data
-        The data folder.
-    sandbox
-        Check the default sandbox folder, not the default live one.
-    database_url
-        Check this database, and ignore the data folder.
     repair
         Rebuild the projections that differ from the log.
     head
@@ -76,30 +57,71 @@ def verify(
     """
     from lastro.cli.verifying import run
 
-    return run(data or default_folder(sandbox=sandbox), database_url=database_url, repair=repair, head=head)
+    return run(ledger or LedgerOptions(), repair=repair, head=head)
 
 
 @app.command
-def demo(
-    *,
-    url: Annotated[str | None, Parameter(env_var="LASTRO_URL")] = None,
-    api_key: Annotated[str | None, Parameter(env_var="LASTRO_API_KEY")] = None,
-    data: Data = None,
-) -> int:
-    """Take a narrated tour of a running sandbox.
+def demo(*, client: ClientOptions | None = None) -> int:
+    """Take a narrated tour of a running sandbox."""
+    from lastro.cli.touring import run
+
+    return run(client or ClientOptions())
+
+
+@keys.command
+def rotate(*, options: KeyOptions | None = None, keep_master: bool = False) -> int:
+    """Renew the master key and the root key, while the bank runs.
 
     Parameters
     ----------
-    url
-        By default, the server on the data folder.
-    api_key
-        By default, the data folder's admin key.
-    data
-        By default, the sandbox that `scripts/start` runs.
+    keep_master
+        Use the master key's newest version as it is, such as a line that you have put on every machine.
     """
-    from lastro.cli.touring import run
+    from lastro.cli import rotating
 
-    return run(data or default_folder(sandbox=True), url=url, api_key=api_key)
+    return rotating.rotate(options or KeyOptions(), keep_master=keep_master)
+
+
+@keys.command
+def move(*, to: str, options: KeyOptions | None = None) -> int:
+    """Change to another master key, such as one in Vault.
+
+    Parameters
+    ----------
+    to
+        A key file, or the URL of a Vault transit key.
+    """
+    from lastro.cli import rotating
+
+    return rotating.move(options or KeyOptions(), to=to)
+
+
+@imports.command
+def sanctions(
+    file: Path,
+    /,
+    *,
+    name: str | None = None,
+    encoding: str = "utf-8",
+    dry_run: bool = False,
+    client: ClientOptions | None = None,
+) -> int:
+    """Import a sanctions list, and screen every customer against what it adds.
+
+    Parameters
+    ----------
+    file
+        The UN's consolidated list (.xml), or a CSV with name and optionally aliases, tax_id, birth_date, reference.
+    name
+        It replaces the list of this name. By default `un`, or the CSV file's name.
+    encoding
+        Of a CSV file.
+    dry_run
+        Print what was read, and import nothing.
+    """
+    from lastro.cli.sanctions_files import run
+
+    return run(file, client or ClientOptions(), name=name, encoding=encoding, dry_run=dry_run)
 
 
 @app.command
@@ -108,6 +130,7 @@ def bench(
     accounts: Annotated[int, Parameter(validator=validators.Number(gte=10))] = 100_000,
     entries: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     seconds: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=600))] = 10,
+    only: tuple[str, ...] = (),
     json: bool = False,
 ) -> int:
     """Measure a scratch server through HTTP, against a textbook ledger on the same machine.
@@ -120,12 +143,14 @@ def bench(
         How many entries to post before measuring.
     seconds
         The length of each trial.
+    only
+        Run just this part, such as `ledger`. May be repeated.
     json
         Print the figures as JSON.
     """
     from lastro.cli.benchmarking import run
 
-    return run(accounts=accounts, entries=entries, seconds=seconds, as_json=json)
+    return run(accounts=accounts, entries=entries, seconds=seconds, only=only, as_json=json)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,13 +11,18 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.table import Column, Table
 
-from lastro.bench.trials import Report, run_benchmark
+from lastro.bench.runs import PARTS, run_benchmark
+from lastro.bench.stage import Plan, Report
+from lastro.values.errors import SetupError
 
 
-def run(*, accounts: int, entries: int, seconds: int, as_json: bool) -> int:
+def run(*, accounts: int, entries: int, seconds: int, only: Sequence[str], as_json: bool) -> int:
+    if not set(only) <= set(PARTS):
+        raise SetupError(f"--only takes: {', '.join(PARTS)}.")
+    plan = Plan(accounts, entries, seconds, _say)
     # Not under /tmp, which is often memory, where fsync costs nothing.
     with tempfile.TemporaryDirectory(dir=user_cache_path("lastro", ensure_exists=True)) as scratch:
-        report = uvloop.run(run_benchmark(Path(scratch), accounts=accounts, entries=entries, seconds=seconds, say=_say))
+        report = uvloop.run(run_benchmark(Path(scratch), plan, only or list(PARTS)))
     if as_json:
         print(msgspec.json.encode(report).decode())
     else:
@@ -29,14 +35,13 @@ def _say(step: str) -> None:
 
 
 def _show(report: Report) -> None:
-    figures = ("Connections", "Per second", "Ratio", "Median ms", "p99 ms")
-    table = Table("Through HTTP", *(Column(name, justify="right") for name in figures))
+    figures = ("Per second", "Ratio", "Median ms", "p99 ms")
+    table = Table("Trial", *(Column(name, justify="right") for name in figures))
     for trial in report.trials:
-        ratio = f"{trial.ratio:.2f}x {trial.baseline}"
-        latencies = f"{trial.median_ms:.1f}", f"{trial.p99_ms:.1f}"
-        table.add_row(trial.name, str(trial.connections), f"{trial.per_second:,}", ratio, *latencies)
+        latencies = ("" if value is None else f"{value:.1f}" for value in (trial.median_ms, trial.p99_ms))
+        table.add_row(trial.name, f"{trial.per_second:,}", f"{trial.ratio:.2f}x {trial.baseline}", *latencies)
     Console().print(table)
     print(f"Baseline: {report.baseline['spread']:,}/s spread, {report.baseline['hot']:,}/s hot.")
-    print(f"Started from {report.accounts:,} accounts and {report.entries_before:,} entries.")
-    print(f"{report.bytes_per_transfer} bytes on disk per transfer; the server peaked at {report.peak_memory_mb} MB.")
-    print(f"All {report.transfers_verified:,} acknowledged transfers are stored, and the books verify.")
+    for name, figure in report.figures.items():
+        print(f"{name.capitalize()}: {figure:,}")
+    print("The books verify.")

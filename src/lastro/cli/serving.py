@@ -1,28 +1,52 @@
-"""`lastro serve`."""
+"""`lastro serve` and `lastro worker`."""
 
 import shlex
-from pathlib import Path
+from ipaddress import ip_address, ip_network
 
 import uvloop
 
-from lastro.server import serve
+from lastro.cli.options import BankOptions, HttpOptions
+from lastro.server.http import Listener
+from lastro.server.processes import Setup, serve, until_signalled, work
 from lastro.storage.folder import DataFolder
-from lastro.storage.schema import Mode
 from lastro.telemetry.logs import configure_logs
+from lastro.values.errors import SetupError
+from lastro.values.settings import Settings
 
 
-def run(data: Path, *, port: int, sandbox: bool, database_url: str | None) -> int:
-    folder = DataFolder(data)
-    mode = Mode.SANDBOX if sandbox else Mode.LIVE
+def run_server(bank: BankOptions, http: HttpOptions, *, as_worker: bool) -> int:
+    setup = _setup(bank)
+    try:
+        host = ip_address("127.0.0.1" if http.host == "localhost" else http.host)
+    except ValueError as error:
+        raise SetupError(f"--host takes an IP address: {error}") from error
+    listener = Listener(host, http.port, http.tls_cert, http.tls_key, http.tls_client_ca, http.behind_proxy)
 
     def announce(url: str) -> None:
         print(
-            f"Lastro is serving {mode} data at {url} (API reference: {url}/docs). In another shell:\n\n"
+            f"Lastro is serving {setup.mode} data at {url} (API reference: {url}/docs). In another shell:\n\n"
             f"    export LASTRO_URL={url}\n"
-            f"    export LASTRO_API_KEY=$(cat {shlex.quote(str(folder.admin_key))})\n",
+            f"    export LASTRO_API_KEY=$(cat {shlex.quote(str(setup.folder.admin_key))})\n",
             flush=True,
         )
 
-    configure_logs()
-    uvloop.run(serve(folder, port=port, mode=mode, database_url=database_url, announce=announce))
+    uvloop.run(until_signalled(serve(setup, listener, as_worker=as_worker, announce=announce)))
     return 0
+
+
+def run_worker(bank: BankOptions) -> int:
+    setup = _setup(bank)
+    uvloop.run(
+        until_signalled(work(setup, announce=lambda: print(f"Lastro is working on {setup.mode} data.", flush=True)))
+    )
+    return 0
+
+
+def _setup(options: BankOptions) -> Setup:
+    configure_logs()
+    try:
+        networks = [ip_network(network, strict=False) for network in options.webhook_network]
+    except ValueError as error:
+        raise SetupError(f"--webhook-network takes a network such as 10.1.0.0/16: {error}") from error
+    settings = Settings(options.sandbox, networks, options.retention_years)
+    return Setup(DataFolder(options.folder), settings, options.database_url, options.master_key)

@@ -1,45 +1,28 @@
 """`lastro demo`: a narrated run against a sandbox. It checks each answer that it narrates."""
 
+import asyncio
+import secrets
 import uuid
-from pathlib import Path
-from typing import Any
 
-import aiohttp
 import uvloop
 from rich.console import Console
 from rich.table import Column, Table
 
-from lastro.storage.folder import DataFolder
+from lastro.cli.options import ClientOptions
+from lastro.cli.remote import Json, Remote, reach_server
 from lastro.values.errors import SetupError
 from lastro.values.money import format_reais
+from lastro.values.tax_ids import with_check_digits
 
-Json = dict[str, Any]
 
-
-def run(data: Path, *, url: str | None, api_key: str | None) -> int:
-    folder = DataFolder(data)
-    try:
-        url = (url or folder.server_url.read_text()).strip().rstrip("/")
-        api_key = (api_key or folder.admin_key.read_text()).strip()
-    except OSError as error:
-        raise SetupError(
-            f"Found no sandbox in {folder.path}. Run scripts/start, or set LASTRO_URL and LASTRO_API_KEY."
-        ) from error
-    if not api_key.startswith("lastro_sandbox_"):
-        raise SetupError(
-            "The demo posts made-up money, so it needs a sandbox's API key, which starts with lastro_sandbox_."
-        )
-    try:
-        uvloop.run(_tour(url if "://" in url else f"http://{url}", api_key))
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise SetupError(f"No Lastro sandbox answered at {url}. Is scripts/start running? ({error})") from error
+def run(options: ClientOptions) -> int:
+    uvloop.run(_tour(options))
     return 0
 
 
 class Guide:
-    def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
-        self._session = session
-        self._url = url
+    def __init__(self, server: Remote) -> None:
+        self._server = server
         self.console = Console(highlight=False, markup=False)
 
     def chapter(self, title: str, story: str) -> None:
@@ -50,10 +33,10 @@ class Guide:
         self.console.print(f"  {line}")
 
     async def get(self, path: str) -> Json:
-        return await self._send("GET", path, None, {}, expect=200)
+        return await self._send("GET", path, None, None, expect=200)
 
     async def post(self, path: str, body: Json, *, key: str | None = None, expect: int = 201) -> Json:
-        answer = await self._send("POST", path, body, {"Idempotency-Key": key or str(uuid.uuid4())}, expect=expect)
+        answer = await self._send("POST", path, body, key or str(uuid.uuid4()), expect=expect)
         self.console.print(
             f"  POST {path} -> {expect} {answer.get('id') or answer['code']}", style="dim", soft_wrap=True
         )
@@ -64,20 +47,51 @@ class Guide:
         amounts = ", ".join(f"{name} {format_reais(balance[name])}" for name in ("posted", "held", "available"))
         self.say(f"{account['name']}: {amounts}")
 
-    async def _send(self, method: str, path: str, body: Json | None, headers: dict[str, str], *, expect: int) -> Json:
-        async with self._session.request(method, self._url + path, json=body, headers=headers) as response:
-            answer: Json = await response.json()
-        if response.status != expect:
-            raise SetupError(
-                f"{method} {path} answered {response.status}, not {expect}: {answer.get('detail', answer)}"
-            )
+    async def _send(self, method: str, path: str, body: Json | None, key: str | None, *, expect: int) -> Json:
+        status, answer = await self._server.send(method, path, body, key=key)
+        if status != expect:
+            raise SetupError(f"{method} {path} answered {status}, not {expect}: {answer.get('detail', answer)}")
         return answer
 
+    async def wait_for_status(self, customer: Json, status: str) -> None:
+        for _ in range(300):
+            events = await self.get(f"/v1/events?resource={customer['id']}")
+            if events["data"][-1]["data"]["status"] == status:
+                self.say(f"{customer['id']} is now {status}.")
+                return
+            await asyncio.sleep(0.1)
+        raise SetupError(f"{customer['id']} did not become {status}. Is a sandbox fault on, or no worker running?")
 
-async def _tour(url: str, api_key: str) -> None:
-    headers = {"Authorization": f"Bearer {api_key}"}
-    async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(total=30)) as session:
-        await _ledger_chapter(Guide(session, url))
+
+async def _tour(options: ClientOptions) -> None:
+    async with reach_server(options) as server:
+        if not server.is_sandbox:
+            raise SetupError("The demo posts made-up money, so it needs a sandbox's API key (lastro_sandbox_...).")
+        await _ledger_chapter(Guide(server))
+        await _customers_chapter(Guide(server))
+
+
+async def _customers_chapter(guide: Guide) -> None:
+    async def apply(name: str) -> Json:
+        tax_id = with_check_digits(f"{secrets.randbelow(10**9):09}")
+        return await guide.post("/v1/customers", {"name": name, "tax_id": tax_id})
+
+    guide.chapter("A customer", "The account exists at once, while the bureau simulator answers four checks.")
+    customer = await apply("Marina Exemplo")
+    guide.say(f"Branch {customer['branch']}, account {customer['number']}: {customer['status']}.")
+    await guide.wait_for_status(customer, "active")
+
+    guide.chapter("A review", "The word PEP in a name fails that check in the simulator, so a person must decide.")
+    flagged = await apply("Paulo Exemplo PEP")
+    await guide.wait_for_status(flagged, "under_review")
+    activation = {"status": "active", "reason": "A short cut"}
+    await guide.post(f"/v1/accounts/{flagged['account_id']}/status", activation, expect=422)
+    guide.say("No route activates the account around KYC. Resolving the case does.")
+    [case] = (await guide.get(f"/v1/cases?subject={flagged['id']}"))["data"]
+    await guide.post(
+        f"/v1/cases/{case['id']}/resolution", {"action": "approve", "note": "Income is sound."}, expect=200
+    )
+    await guide.wait_for_status(flagged, "active")
 
 
 async def _ledger_chapter(guide: Guide) -> None:

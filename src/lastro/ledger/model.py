@@ -16,7 +16,6 @@ ACCOUNT = IdKind("acc")
 TRANSACTION = IdKind("txn")
 HOLD = IdKind("hold")
 BLOCK = IdKind("blk")
-EVENT = IdKind("evt")
 
 
 class AccountKind(StrEnum):
@@ -67,6 +66,7 @@ class Account(msgspec.Struct, frozen=True, gc=False):
     kind: AccountKind
     currency: str
     status: AccountStatus
+    owner: str | None
 
 
 class AccountState(msgspec.Struct, frozen=True, gc=False):

@@ -23,6 +23,7 @@ class Account(msgspec.Struct):
     overdraft_limit: int
     reference: str | None
     metadata: Metadata
+    owner: Annotated[str, Meta(description="The customer, if it has one.")] | None
     version: int
     created_at: Instant
 
@@ -38,6 +39,7 @@ def account(described: Described[model.Account]) -> Account:
         row.overdraft_limit,
         text.reference,
         text.metadata or {},
+        row.owner,
         row.version,
         row.created_at,
     )
@@ -200,11 +202,3 @@ def block(described: Described[model.Block]) -> Block:
         row.created_at,
         row.ended_at,
     )
-
-
-class Event(msgspec.Struct):
-    id: str
-    type: str
-    created_at: Instant
-    data: Annotated[Any, Meta(description="The resource as the event left it.", extra_json_schema={"type": "object"})]
-    reason: Annotated[str, Meta(description="The reason given for the change.")] | None

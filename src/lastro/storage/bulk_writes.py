@@ -1,6 +1,7 @@
 """Writes rows to any number of tables in one statement, which PostgreSQL can work on while Python does other things."""
 
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,10 +20,17 @@ _COLUMN_TYPES = """
 _INTEGER_TYPES = frozenset({"bigint", "smallint"})
 
 
+class Write(StrEnum):
+    INSERT = "insert"
+    REPLACE = "replace"
+    DELETE = "delete"
+
+
 class Target(NamedTuple):
+    """What to do to a table. A delete is given keys, and the others rows."""
+
     table: Table[Any]
-    replaces: bool
-    """Whether a row takes the place of one with its key. Otherwise the unique index refuses it."""
+    write: Write
 
 
 class BulkWrites:
@@ -36,9 +44,12 @@ class BulkWrites:
 
     def statement(self, rows: Mapping[Target, Sequence[Any]]) -> list[Any]:
         """The SQL, followed by its arguments."""
-        targets = tuple(sorted(rows, key=lambda target: (target.table.name, target.replaces)))
+        targets = tuple(sorted(rows, key=lambda target: (target.table.name, target.write)))
         statement: list[Any] = [self._statement(targets)]
         for target in targets:
+            if target.write is Write.DELETE:
+                statement.append(rows[target])
+                continue
             columns = zip(*map(astuple, rows[target]), strict=True)
             for field, column in zip(target.table.fields, columns, strict=True):
                 # A column travels as an array, or as one value if all rows share it, as they do in most columns.
@@ -51,9 +62,13 @@ class BulkWrites:
         return statement
 
     def _build_statement(self, targets: tuple[Target, ...]) -> str:
-        inserts: list[str] = []
+        parts: list[str] = []
         parameter = 1
-        for table, replaces in targets:
+        for table, write in targets:
+            if write is Write.DELETE:
+                parts.append(f"write_{len(parts)} as (delete from {table.name} where {table.key} = any(${parameter}))")
+                parameter += 1
+                continue
             arrays, values = [], []
             for field in table.fields:
                 column_type = self._column_types[f"{table.name}.{field}"]
@@ -63,8 +78,8 @@ class BulkWrites:
                 parameter += 2
             insert = f"insert into {table.name} ({table.columns}) select {', '.join(values)}"
             insert += f" from (select {', '.join(arrays)}) given"
-            if replaces:
+            if write is Write.REPLACE:
                 updates = ", ".join(f'"{field}" = excluded."{field}"' for field in table.fields if field != table.key)
                 insert += f" on conflict ({table.key}) do update set {updates}"
-            inserts.append(f"write_{len(inserts)} as ({insert})")
-        return f"with {', '.join(inserts)} select"
+            parts.append(f"write_{len(parts)} as ({insert})")
+        return f"with {', '.join(parts)} select"

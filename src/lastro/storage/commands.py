@@ -1,7 +1,7 @@
 """Commands: the one way to write. Each is loaded with the others of its kind, then decided alone, in order."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import msgspec
@@ -10,10 +10,13 @@ from lastro.storage.draft import Draft
 from lastro.storage.idempotency import IDEMPOTENCY_KEYS, Claim, Replay, SettledKey
 from lastro.telemetry.logs import log_fault
 from lastro.values.errors import InternalError, Problem, Refusal
-from lastro.values.ids import IdKind
+from lastro.values.ids import IdKind, number_of
 
 COMMIT_WEIGHT = 1000
 """How much work shares a commit, in transfers: about 20 ms of it."""
+
+AUDIT = "audit"
+AUDIT_RECORD = IdKind("aud")
 
 Result = TypeVar("Result", covariant=True)
 
@@ -23,10 +26,25 @@ class Resource(Protocol):
     def number(self) -> int: ...
 
 
+class Act(msgspec.Struct, frozen=True):
+    """Who did what, for the audit log."""
+
+    action: str
+    client: str
+    api_key: str | None
+
+
+def record_act(draft: Draft, act: Act, subject: str | None, details: Mapping[str, object] | None = None) -> None:
+    """Audit records are internal events, so they are immutable and chained. Details never hold personal data."""
+    data = {**msgspec.structs.asdict(act), "subject": subject, "details": details or {}}
+    draft.emit(AUDIT, AUDIT_RECORD, number_of(subject or ""), data)
+
+
 class Command(msgspec.Struct, Generic[Result], kw_only=True):
-    """A command that carries a claim must return a Resource, whose ids are of the class's `kind`."""
+    """A command that carries a claim or an act must return a Resource, whose ids are of the class's `kind`."""
 
     claim: Claim | None = None
+    act: Act | None = None
 
     kind: ClassVar[IdKind]
     runs_alone: ClassVar[bool] = False
@@ -35,12 +53,27 @@ class Command(msgspec.Struct, Generic[Result], kw_only=True):
     def weight(self) -> int:
         return 1
 
+    @property
+    def audit_details(self) -> Mapping[str, object] | None:
+        return None
+
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
         """Reads, for all these commands together, every row that their decisions may need."""
 
     def decide(self, draft: Draft) -> Result:
         raise NotImplementedError
+
+
+class RecordAct(Command[None]):
+    """For an act that is no command itself, such as a read."""
+
+    recorded: Act
+    subject: str | None
+    details: Mapping[str, object] | None
+
+    def decide(self, draft: Draft) -> None:
+        record_act(draft, self.recorded, self.subject, self.details)
 
 
 def claimed_keys(commands: Sequence[Command[Any]]) -> list[bytes]:
@@ -54,6 +87,11 @@ async def load_all(draft: Draft, commands: Sequence[Command[Any]]) -> None:
         by_kind[type(command)].append(command)
     for kind, of_that_kind in by_kind.items():
         await kind.load(draft, of_that_kind)
+
+
+async def load_inner(draft: Draft, commands: Iterable[Command[Any] | None]) -> None:
+    """For a command that hands an input to another context, whose command it decides within its own."""
+    await load_all(draft, [command for command in commands if command])
 
 
 def earlier_answer(draft: Draft, claim: Claim | None) -> Replay | Problem | None:
@@ -71,6 +109,8 @@ def settle(draft: Draft, command: Command[Result]) -> Result | Replay | Problem:
         result: Any = command.decide(draft)
         if claim:
             _record(draft, SettledKey(result.number, claim.key, claim.fingerprint, command.kind.prefix, None))
+        if command.act:
+            record_act(draft, command.act, command.kind.format(result.number), command.audit_details)
         return result  # type: ignore[no-any-return]
     except Problem as problem:
         draft.rewind(mark)

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from lastro.storage.bulk_writes import Target
+from lastro.storage.bulk_writes import Target, Write
 from lastro.storage.caches import Caches
 from lastro.storage.connections import Connection
 from lastro.storage.log import COMMITS, ENCODING, EVENTS, Commit, Event, chain_hash
-from lastro.storage.tables import Kept, Keyed, Row, Table
+from lastro.storage.tables import Kept, Keyed, Logged, Row, Table
 from lastro.storage.texts import NO_TEXT, TEXTS, Text, TextRow
 from lastro.values.clock import banking_day
 from lastro.values.errors import NotFound
@@ -43,6 +43,11 @@ class Draft:
         if missing := dict.fromkeys(key for key in keys if key not in rows):
             rows.update(missing | await table.by_key(self.connection, missing))
 
+    async def load_where(self, table: Table[Row], condition: str, *arguments: object) -> list[Row]:
+        rows = await table.where(self.connection, condition, *arguments)
+        self.rows[table].update((table.key_of(row), row) for row in rows)
+        return rows
+
     def get(self, keyed: Keyed[Kept], key: object) -> Kept | None:
         """A key that was not loaded raises KeyError: that is a bug, and must never read as "not found"."""
         row: Kept | None = self.rows[keyed][key]
@@ -68,10 +73,23 @@ class Draft:
 
     def put(self, table: Table[Row], row: Row) -> None:
         """Inserts or replaces a row."""
-        self.remember(table, table.key_of(row), row)
+        self._replace(table, table.key_of(row), row)
+
+    def delete(self, table: Table[Row], key: object) -> None:
+        self._replace(table, key, None)
+
+    def _replace(self, table: Table[Any], key: object, row: object) -> None:
+        self.remember(table, key, row)
         replaced = self._replaced[table]
-        replaced.append(row)
+        replaced.append(key)
         self._grown.append(replaced)
+
+    def save(
+        self, table: Logged[Row], row: Row, change: str, *, account: int | None = None, text: Text = NO_TEXT
+    ) -> None:
+        """Puts a resource's row, and emits its event. A new resource's number is `next_position`."""
+        self.put(table, row)
+        self.emit(f"{table.resource}.{change}", table.kind, table.key_of(row), row, account=account, text=text)
 
     def append(self, table: Table[Row], row: Row) -> None:
         """Inserts a row that will never change."""
@@ -89,7 +107,14 @@ class Draft:
         return row.digest()
 
     def emit(
-        self, event_type: str, kind: IdKind, subject: int, data: object, *, account: int | None, text: Text = NO_TEXT
+        self,
+        event_type: str,
+        kind: IdKind,
+        subject: int,
+        data: object,
+        *,
+        account: int | None = None,
+        text: Text = NO_TEXT,
     ) -> None:
         position = self.next_position
         self.next_position += 1
@@ -113,12 +138,15 @@ class Draft:
         writes: dict[Target, Sequence[Any]] = {}
         for table, rows in self._appended.items():
             if rows:
-                writes[Target(table, replaces=False)] = rows
+                writes[Target(table, Write.INSERT)] = rows
                 if table.chained:
                     self._chained[table.name] += rows
-        for table, rows in self._replaced.items():
-            if rows:
-                writes[Target(table, replaces=True)] = list({table.key_of(row): row for row in rows}.values())
+        for table, keys in self._replaced.items():
+            latest = {key: self.rows[table][key] for key in keys}
+            if rows := [row for row in latest.values() if row]:
+                writes[Target(table, Write.REPLACE)] = rows
+            if gone := [key for key, row in latest.items() if row is None]:
+                writes[Target(table, Write.DELETE)] = gone
         for taken in (self._appended, self._replaced, self._grown, self._overwritten):
             taken.clear()
         return writes
@@ -131,5 +159,5 @@ class Draft:
             self.head = Commit(
                 position, self.now, ENCODING, chain_hash(self.head.hash, position, self.now, self._chained)
             )
-            writes[Target(COMMITS, replaces=False)] = [self.head]
+            writes[Target(COMMITS, Write.INSERT)] = [self.head]
         return writes

@@ -19,6 +19,8 @@ class DataFolder:
         self.path = path.expanduser().absolute()
         self.cluster = self.path / "postgres"
         self.admin_key = self.path / "admin.key"
+        self.master_key = self.path / "master.key"
+        self.sandbox = self.path / "sandbox"
         self.database_url = self.path / "database.url"
         self.external_mark = self.path / "database.external"
         self.server_url = self.path / "server.url"

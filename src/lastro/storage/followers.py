@@ -9,7 +9,7 @@ from lastro.storage.shard import Shard
 Handler = Callable[[Connection, Span], Awaitable[None]]
 
 
-async def follow(shard: Shard, name: str, handler: Handler, *, size: int) -> int:
+async def follow(shard: Shard, name: str, handler: Handler, *, size: int, skip_to: int = 0) -> int:
     """Hands the next span to the handler, whose writes land with the checkpoint. Returns how many positions remain.
 
     While one process holds the checkpoint, the others find nothing to do.
@@ -27,7 +27,7 @@ async def follow(shard: Shard, name: str, handler: Handler, *, size: int) -> int
             )
             if after is None or after >= limit:
                 return 0
-            span = await next_span(connection, after, size=size, limit=limit)
+            span = await next_span(connection, min(max(after, skip_to), limit), size=size, limit=limit)
             await handler(connection, span)
             await connection.execute("update followers set position = $2 where name = $1", name, span.through)
     return limit - span.through

@@ -71,7 +71,10 @@ class Window(NamedTuple):
     async def described(
         self, connection: Connection, table: Table[Row], conditions: Conditions
     ) -> tuple[Sequence[Described[Row]], bool]:
-        rows, more = self.fit(
-            await table.where(connection, self.restrict(conditions, table.key), *conditions.arguments)
-        )
+        rows, more = await self.rows(connection, table, conditions)
         return await describe(connection, table, rows), more
+
+    async def rows(
+        self, connection: Connection, table: Table[Row], conditions: Conditions
+    ) -> tuple[Sequence[Row], bool]:
+        return self.fit(await table.where(connection, self.restrict(conditions, table.key), *conditions.arguments))

@@ -9,12 +9,13 @@ from typing import Any
 import asyncpg
 
 from lastro.storage import schema
+from lastro.storage.bulk_writes import BulkWrites
 from lastro.storage.committer import Committer
 from lastro.storage.connections import Connection, Pool, connect, create_pool, is_outage, require_durability
-from lastro.storage.idempotency import Claims
 from lastro.storage.log import read_head
 from lastro.storage.partitions import PARTITION_POSITIONS, attach_ahead
 from lastro.storage.shared_reads import Lookup, SharedRead, Value
+from lastro.storage.signals import Signals
 from lastro.storage.writer import Writer
 from lastro.values.errors import SetupError, Unavailable
 
@@ -24,9 +25,10 @@ _READ_TIMEOUT_SECONDS = 35.0
 
 
 class Shard:
-    def __init__(self, pool: Pool, writer: Writer, claims: Claims, partition_positions: int) -> None:
+    def __init__(self, url: str, pool: Pool, writer: Writer, bulk_writes: BulkWrites, partition_positions: int) -> None:
         self.writer = writer
-        self.claims = claims
+        self.bulk_writes = bulk_writes
+        self.signals = Signals(url)
         self._pool = pool
         self._partition_positions = partition_positions
         self._shared_reads: dict[Lookup[Any], SharedRead[Any]] = {}
@@ -93,7 +95,7 @@ async def open_shard(
                 await attach_ahead(connection, partition_positions)
             else:
                 await schema.require_current(connection)
-            claims = Claims(await connection.fetchval("select digest_key from identity"))
+            bulk_writes = await BulkWrites.prepare(connection)
         finally:
             connection.terminate()
         pool = await create_pool(url)
@@ -101,7 +103,7 @@ async def open_shard(
         raise SetupError(f"Cannot use the database: {str(error) or 'it did not answer'}") from error
     writer = Writer(Committer(url, synchronous_commit=synchronous_commit, timeout_seconds=commit_timeout_seconds))
     try:
-        yield Shard(pool, writer, claims, partition_positions)
+        yield Shard(url, pool, writer, bulk_writes, partition_positions)
     finally:
         await writer.close()
         pool.terminate()

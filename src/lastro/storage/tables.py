@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from lastro.storage.connections import Connection
+from lastro.values.ids import IdKind
 
 Row = TypeVar("Row", bound=msgspec.Struct)
 Kept = TypeVar("Kept")
@@ -42,6 +43,15 @@ class Table(Keyed[Row]):
     async def by_key(self, connection: Connection, keys: Iterable[object]) -> dict[Any, Row]:
         rows = await self.where(connection, f"{self.key} = any($1)", list(keys))
         return {self.key_of(row): row for row in rows}
+
+
+class Logged(Table[Row]):
+    """A table of resources whose every change is an event, `<resource>.<change>`, that holds the whole row."""
+
+    def __init__(self, name: str, row_type: type[Row], *, kind: IdKind, resource: str) -> None:
+        super().__init__(name, row_type, key="number")
+        self.kind = kind
+        self.resource = resource
 
 
 class Conditions:

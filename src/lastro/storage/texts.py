@@ -30,6 +30,7 @@ class TextRow(msgspec.Struct, frozen=True, gc=False):
     description: str | None
     reference: str | None
     metadata: str | None
+    erased_by: int | None = None
 
     @classmethod
     def of(cls, position: int, kind: str, text: Text) -> "TextRow":
@@ -37,13 +38,14 @@ class TextRow(msgspec.Struct, frozen=True, gc=False):
         return cls(position, kind, secrets.token_bytes(12), text.name, text.description, text.reference, metadata)
 
     def digest(self) -> bytes:
-        return hashlib.sha256(msgspec.msgpack.encode(msgspec.structs.astuple(self))).digest()[:16]
+        return hashlib.sha256(msgspec.msgpack.encode(msgspec.structs.astuple(self)[:-1])).digest()[:16]
 
     def text(self) -> Text:
         metadata = msgspec.json.decode(self.metadata) if self.metadata else None
         return Text(self.name, self.description, self.reference, metadata)
 
 
+TEXTS_ERASED = "texts.erased"
 TEXTS = Table("texts", TextRow, key="position")
 
 

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lastro.storage.commands import COMMIT_WEIGHT, Command, Result
 from lastro.storage.committer import Committer
@@ -68,6 +68,10 @@ class Writer:
         if isinstance(outcome, Problem):
             raise outcome
         return outcome
+
+    async def execute(self, command: Command[Result]) -> Result:
+        """Runs a command that carries no claim, and so cannot be a replay."""
+        return cast("Result", await self.run(command))
 
     async def confirm(self) -> int:
         """Makes sure that all that is visible now is durable, and returns the position that it reaches."""

@@ -1,6 +1,7 @@
 """Structured logs on standard error: readable on a terminal, one JSON object per line elsewhere."""
 
 import logging
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -10,12 +11,47 @@ import structlog
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
+# Only these fields are ever written. None of them is for a name, a tax id, a contact or an amount.
+SAFE_FIELDS = frozenset(
+    {
+        "event",
+        "cause",
+        "error",
+        "sqlstate",
+        "frames",
+        "count",
+        "commands",
+        "dependency",
+        "flow",
+        "outcome",
+        "id",
+        "kind",
+    }
+)
+# The second net: a CPF or CNPJ with or without punctuation, an e-mail address, a phone number.
+_PERSONAL = re.compile(
+    r"\b\d{3}\.?\d{3}\.?\d{3}-?\d{2}\b"
+    r"|\b[0-9A-Z]{2}\.?[0-9A-Z]{3}\.?[0-9A-Z]{3}/?[0-9A-Z]{4}-?\d{2}\b"
+    r"|[\w.+-]{1,64}@[\w.-]+"
+    r"|(?:\+\d{2} ?)?\(?\b\d{2}\)? ?\d{4,5}-?\d{4}\b|\+\d{8,15}"
+)
+
+
+def _keep_safe_fields(_logger: object, _level: str, fields: structlog.typing.EventDict) -> structlog.typing.EventDict:
+    return {
+        name: _PERSONAL.sub("[redacted]", value) if isinstance(value, str) else value
+        for name, value in fields.items()
+        if name in SAFE_FIELDS
+    }
+
+
 def configure_logs() -> None:
     # The standard library's handler swallows a failed write, so a full disk or a closed pipe cannot stop the writer.
     output = logging.Logger("lastro")
     output.addHandler(logging.StreamHandler(sys.stderr))
     structlog.configure(
         processors=[
+            _keep_safe_fields,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),

@@ -68,6 +68,10 @@ class IdempotencyKeyReused(Problem, code="idempotency_key_reused", status=422):
     """This idempotency key was already used for a different request."""
 
 
+class RateLimited(Problem, code="rate_limited", status=429):
+    """This API client is sending too fast. Wait a second, then send the same request again."""
+
+
 class InternalError(Problem, code="internal_error", status=500):
     """A fault in the server stopped this request."""
 

@@ -37,6 +37,9 @@ class IdKind:
         number = int(match[1], 16) * _GATHER & _MASK
         return number if number <= LAST_POSITION else NOWHERE
 
+    def parse_optional(self, text: str | None) -> int | None:
+        return None if text is None else self.parse(text)
+
 
 def number_of(any_id: str) -> int:
     """The number in an id of any kind."""

@@ -14,26 +14,25 @@ from falcon.asgi import Request, Response
 from lastro.telemetry.logs import log_fault
 from lastro.values import errors
 from lastro.web import documentation, health
-from lastro.web.calls import NOBODY, Authenticator, Call
+from lastro.web.calls import Call, Gate
 from lastro.web.context import Bank
 from lastro.web.inputs import Body, Query, decode_body, decode_query, idempotency_key
 from lastro.web.problems import REPLAYED_HEADER, send_problem
-from lastro.web.routing import ANY_SCOPE, PUBLIC, Route
+from lastro.web.routing import PUBLIC, Route
 
-EVERY_SCOPE = "*"
 BODY_BYTES_IN_FLIGHT = 32 * 1024 * 1024
 _SMALL_BODY_BYTES = 4096
 _UPLOAD_TIMEOUT_SECONDS = 60
 
 
-def create_application(bank: Bank, authenticator: Authenticator) -> falcon.asgi.App[Request, Response]:
-    routes = [*(route for context in bank.contexts for route in context.routes), *health.routes]
+def create_application(bank: Bank, gate: Gate) -> falcon.asgi.App[Request, Response]:
+    routes = [*bank.routes, *health.routes]
     application = falcon.asgi.App()
     application.req_options.strip_url_path_trailing_slash = True
     allowance = _Allowance()
     responders = defaultdict[str, dict[str, object]](dict)
     for route in routes:
-        responders[route.path][f"on_{route.method.lower()}"] = _responder(route, bank, authenticator, allowance)
+        responders[route.path][f"on_{route.method.lower()}"] = _responder(route, bank, gate, allowance)
     for path, by_method in responders.items():
         application.add_route(path, SimpleNamespace(**by_method))
     documentation.add_to(application, routes)
@@ -48,26 +47,22 @@ class _Allowance:
         self.bytes_left = BODY_BYTES_IN_FLIGHT
 
 
-def _responder(
-    route: Route, bank: Bank, authenticator: Authenticator, allowance: _Allowance
-) -> Callable[..., Awaitable[None]]:
+def _responder(route: Route, bank: Bank, gate: Gate, allowance: _Allowance) -> Callable[..., Awaitable[None]]:
     body_type, query_type = route.annotation("body"), route.annotation("query")
     decoder = msgspec.json.Decoder(body_type or Body)
     no_query = (query_type or Query)()
     encode = msgspec.json.Encoder().encode
-    is_public, has_body = route.scope == PUBLIC, route.method == "POST"
+    operation = route.path if route.method == "POST" else f"{route.method} {route.path}"
+    is_public, has_body = route.scope == PUBLIC, route.writes
 
     async def respond(request: Request, response: Response, **fields: str) -> None:
-        call = Call(bank, NOBODY)
+        call = Call(bank, route)
         reserved_bytes = 0
         try:
             if not is_public:
                 authorization = request.get_header("Authorization") or ""
-                call.caller = authenticator.recall(authorization) or await authenticator.check(authorization)
-                if not (
-                    EVERY_SCOPE in call.caller.scopes or route.scope in call.caller.scopes or route.scope == ANY_SCOPE
-                ):
-                    raise errors.Forbidden(f"This request needs an API key with the scope `{route.scope}`.")
+                call.caller = gate.recall(authorization) or await gate.check(authorization)
+                gate.admit(call.caller, route)
             arguments: dict[str, Any] = {**fields}
             query = decode_query(request.params, type(no_query)) if request.query_string and not is_public else no_query
             if query_type:
@@ -75,6 +70,8 @@ def _responder(
             if has_body:
                 key = _idempotency_key(route, request)
                 length = request.content_length
+                if length is None and not request.get_header("Transfer-Encoding"):
+                    length = 0
                 if length is not None and length <= _SMALL_BODY_BYTES:
                     raw = await request.stream.readall()
                 else:
@@ -84,8 +81,9 @@ def _responder(
                 if body_type:
                     arguments["body"] = body
                 if key:
-                    call.claim = call.claim_for(key, route.path, fields, body)
-            response.data = encode(await route.handler(call, **arguments))
+                    call.claim = call.claim_for(key, operation, fields, body)
+            result = await route.handler(call, **arguments)
+            response.data = None if result is None else encode(result)
             response.status = route.status
             if call.replayed:
                 response.set_header(REPLAYED_HEADER, "true")

@@ -101,20 +101,21 @@ def check_required_text(field: str, text: str) -> None:
         raise InvalidRequest(f"`{field}` must not be blank.", field=field)
 
 
-def check_metadata(metadata: dict[str, Any]) -> None:
-    if len(msgspec.json.encode(metadata)) > MAX_METADATA_BYTES:
-        raise InvalidRequest(f"`metadata` must be at most {MAX_METADATA_BYTES} bytes of JSON.", field="metadata")
-    _check_nested(metadata, MAX_METADATA_DEPTH)
+def check_json(field: str, value: object) -> None:
+    """For a field that may hold any JSON."""
+    if len(msgspec.json.encode(value)) > MAX_METADATA_BYTES:
+        raise InvalidRequest(f"`{field}` must be at most {MAX_METADATA_BYTES} bytes of JSON.", field=field)
+    _check_nested(field, value, MAX_METADATA_DEPTH)
 
 
-def _check_nested(value: object, levels_left: int) -> None:
+def _check_nested(field: str, value: object, levels_left: int) -> None:
     if isinstance(value, str):
-        check_text("metadata", value)
+        check_text(field, value)
     elif isinstance(value, dict | list):
         if levels_left == 0:
-            raise InvalidRequest(f"`metadata` must nest at most {MAX_METADATA_DEPTH} levels deep.", field="metadata")
+            raise InvalidRequest(f"`{field}` must nest at most {MAX_METADATA_DEPTH} levels deep.", field=field)
         for member in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check_nested(member, levels_left - 1)
+            _check_nested(field, member, levels_left - 1)
 
 
 def _invalid(message: str) -> InvalidRequest:

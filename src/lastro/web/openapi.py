@@ -105,19 +105,18 @@ def _parameters(route: Route, schemas: dict[Any, Json]) -> list[Json]:
 def _responses(route: Route, schemas: dict[Any, Json]) -> Json:
     problems: list[type[errors.Problem]] = [errors.Unavailable, *route.refusals]
     if route.scope != PUBLIC:
-        problems += [errors.InvalidRequest, errors.Unauthorized, errors.Forbidden]
+        problems += [errors.InvalidRequest, errors.Unauthorized, errors.Forbidden, errors.RateLimited]
     if "{" in route.path:
         problems += [errors.NotFound]
-    if route.method == "POST":
+    if route.writes:
         problems += [errors.BodyTooLarge, errors.OutcomeUnknown]
     if route.takes_idempotency_key:
         problems += [errors.IdempotencyKeyReused]
     if route.needs_idempotency_key:
         problems += [errors.IdempotencyKeyMissing]
-    success: Json = {
-        "description": "Success.",
-        "content": {"application/json": {"schema": schemas[route.annotation("return")]}},
-    }
+    success: Json = {"description": "Success."}
+    if result := route.annotation("return"):
+        success["content"] = {"application/json": {"schema": schemas[result]}}
     if route.takes_idempotency_key:
         replayed = {"description": "`true` when the key had already been settled.", "schema": {"type": "string"}}
         success["headers"] = {REPLAYED_HEADER: replayed}

@@ -36,5 +36,5 @@ def send_problem(response: Response, problem: Problem) -> None:
         response.set_header(REPLAYED_HEADER, "true")
     if problem.status == HTTPStatus.UNAUTHORIZED:
         response.set_header("WWW-Authenticate", "Bearer")
-    if problem.status == HTTPStatus.SERVICE_UNAVAILABLE:
+    if problem.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
         response.set_header("Retry-After", "1")

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from lastro.values.errors import Problem
 
@@ -18,6 +18,16 @@ ANY_SCOPE = "any"
 MAX_BODY_BYTES = 256 * 1024
 
 
+class Options(TypedDict, total=False):
+    status: int
+    moves_money: bool
+    keyed_by_item: bool
+    audited: bool
+    rail: str
+    max_body_bytes: int
+    refusals: Sequence[type[Problem]]
+
+
 @dataclass(frozen=True)
 class Route:
     """The handler takes a Call, the path's fields, and perhaps `body` and `query`. Its annotations are the schema."""
@@ -27,14 +37,32 @@ class Route:
     handler: Callable[..., Awaitable[Any]]
     tag: str
     scope: str
-    status: int
-    needs_idempotency_key: bool
-    takes_idempotency_key: bool
-    max_body_bytes: int
-    refusals: Sequence[type[Problem]]
+    status: int = 200
+    moves_money: bool = False
+    """Then it needs an idempotency key."""
+    keyed_by_item: bool = False
+    audited: bool = True
+    """Whether its command is an administrative act. Only the everyday movement of money is not."""
+    rail: str | None = None
+    """The kill switch that stops it."""
+    max_body_bytes: int = MAX_BODY_BYTES
+    refusals: Sequence[type[Problem]] = ()
+
+    @property
+    def writes(self) -> bool:
+        return self.method != "GET"
+
+    @property
+    def takes_idempotency_key(self) -> bool:
+        return self.writes and not self.keyed_by_item
+
+    @property
+    def needs_idempotency_key(self) -> bool:
+        return self.moves_money
 
     def annotation(self, name: str) -> Any:
-        return typing.get_type_hints(self.handler, include_extras=True).get(name)
+        annotation = typing.get_type_hints(self.handler, include_extras=True).get(name)
+        return None if annotation is type(None) else annotation
 
     @property
     def description(self) -> str:
@@ -46,38 +74,20 @@ class Routes(list[Route]):
         self._tag = tag
 
     def get(self, path: str, *, scope: str) -> Callable[[Handler], Handler]:
-        def declare(handler: Handler) -> Handler:
-            self.append(Route("GET", path, handler, self._tag, scope, 200, False, False, 0, ()))
-            return handler
+        return self._declare("GET", path, scope, {})
 
-        return declare
+    def post(self, path: str, *, scope: str, **options: Unpack[Options]) -> Callable[[Handler], Handler]:
+        return self._declare("POST", path, scope, {"status": 201, **options})
 
-    def post(
-        self,
-        path: str,
-        *,
-        scope: str,
-        status: int = 201,
-        moves_money: bool = False,
-        keyed_by_item: bool = False,
-        max_body_bytes: int = MAX_BODY_BYTES,
-        refusals: Sequence[type[Problem]] = (),
-    ) -> Callable[[Handler], Handler]:
+    def patch(self, path: str, *, scope: str, **options: Unpack[Options]) -> Callable[[Handler], Handler]:
+        return self._declare("PATCH", path, scope, options)
+
+    def delete(self, path: str, *, scope: str, **options: Unpack[Options]) -> Callable[[Handler], Handler]:
+        return self._declare("DELETE", path, scope, options)
+
+    def _declare(self, method: str, path: str, scope: str, options: Options) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
-            self.append(
-                Route(
-                    "POST",
-                    path,
-                    handler,
-                    self._tag,
-                    scope,
-                    status,
-                    moves_money,
-                    not keyed_by_item,
-                    max_body_bytes,
-                    refusals,
-                )
-            )
+            self.append(Route(method, path, handler, self._tag, scope, **options))
             return handler
 
         return declare

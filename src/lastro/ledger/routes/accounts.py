@@ -4,11 +4,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from lastro.ledger import refusals, views
-from lastro.ledger.model import ACCOUNT, AccountKind, AccountStatus
+from lastro.ledger.model import ACCOUNT, Account, AccountKind, AccountStatus
 from lastro.ledger.routes.common import READ, WRITE, LabelledBody
-from lastro.ledger.service.accounts import ChangeOverdraftLimit, ChangeStatus, OpenAccount
+from lastro.ledger.service.accounts import AccountOwner, ChangeOverdraftLimit, ChangeStatus, OpenAccount
+from lastro.ledger.service.suspense import INTERNAL_REFERENCE
 from lastro.ledger.store import accounts as store
+from lastro.ledger.store.tables import ACCOUNTS
 from lastro.ledger.store.transactions import list_statement
+from lastro.storage.commands import Command
+from lastro.storage.texts import Described
 from lastro.values.clock import Instant
 from lastro.values.errors import InvalidRequest
 from lastro.values.money import CURRENCIES, MAX_AMOUNT
@@ -39,6 +43,10 @@ class NewAccount(LabelledBody, kw_only=True):
     def __post_init__(self) -> None:
         check_required_text("name", self.name)
         self.currency = _currency(self.currency)
+        if self.reference and self.reference.startswith(INTERNAL_REFERENCE):
+            raise InvalidRequest(
+                f"A `reference` that starts with `{INTERNAL_REFERENCE}` is reserved.", field="reference"
+            )
         if self.kind == AccountKind.SYSTEM and self.overdraft_limit:
             raise InvalidRequest(refusals.OverdraftNotApplicable.__doc__, field="overdraft_limit")
 
@@ -69,7 +77,7 @@ class BalanceQuery(Query):
     at: Instant | None = None
 
 
-@routes.post("/v1/accounts", scope=WRITE, refusals=[refusals.ReferenceConflict])
+@routes.post("/v1/accounts", scope=WRITE, audited=False, refusals=[refusals.ReferenceConflict])
 async def open_account(call: Call, body: NewAccount) -> views.Account:
     """A `system` account may go negative without limit: it stands for money outside the ledger."""
     command = OpenAccount(body.checked_text(name=body.name), body.currency, body.kind, body.overdraft_limit)
@@ -99,7 +107,12 @@ async def get_account(call: Call, id: str) -> views.Account:
 )
 async def change_account_status(call: Call, id: str, body: StatusChange) -> views.Account:
     """Only `active` accounts send. `active` and `limited` ones receive. `closed` and `rejected` are final."""
-    command = ChangeStatus(ACCOUNT.parse(id), body.reason, body.status)
+    change = ChangeStatus(ACCOUNT.parse(id), body.reason, body.status)
+    command: Command[Described[Account]] = change
+    account = await call.shard.read(ACCOUNTS.by_key, change.number)
+    for owner in call.bank.extensions(AccountOwner):
+        if account and account.owner and account.owner.startswith(f"{owner.prefix}_"):
+            command = owner.change_status(call.bank, change, account.owner)
     return views.account(await call.run(command, recall=store.read_accounts))
 
 

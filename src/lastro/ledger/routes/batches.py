@@ -1,13 +1,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Meta
 
 from lastro.ledger.model import TRANSACTION
-from lastro.ledger.routes.common import WRITE
+from lastro.ledger.routes.common import RAIL, WRITE
 from lastro.ledger.routes.transactions import TRANSFERS_PATH, NewTransfer
 from lastro.ledger.service.batches import AtomicBatch, Item, Outcome, run_in_order
 from lastro.storage.idempotency import Replay
@@ -87,7 +87,15 @@ async def _map_politely(function: Callable[[Any], Mapped], values: Sequence[Any]
     return mapped
 
 
-@routes.post("/v1/transfers/batch", scope=WRITE, status=200, keyed_by_item=True, max_body_bytes=8 * 1024 * 1024)
+@routes.post(
+    "/v1/transfers/batch",
+    scope=WRITE,
+    rail=RAIL,
+    audited=False,
+    status=200,
+    keyed_by_item=True,
+    max_body_bytes=8 * 1024 * 1024,
+)
 async def create_transfer_batch(call: Call, body: Batch) -> BatchResults:
     """Applies up to 10,000 transfers in order, or up to 1,000 all or nothing if `atomic`.
 
@@ -96,7 +104,7 @@ async def create_transfer_batch(call: Call, body: Batch) -> BatchResults:
     """
     items = await _map_politely(partial(_read_item, call), body.items)
     if body.atomic:
-        outcomes = cast("list[Outcome]", await call.shard.writer.run(AtomicBatch(items)))
+        outcomes = await call.shard.writer.execute(AtomicBatch(items))
     else:
         outcomes = await run_in_order(call.shard.writer, items)
     call.took_effect = True

@@ -2,7 +2,7 @@ from functools import partial
 
 from lastro.ledger import refusals, views
 from lastro.ledger.model import ACCOUNT, BLOCK, BlockStatus
-from lastro.ledger.routes.common import READ, WRITE, LabelledBody, optional_number
+from lastro.ledger.routes.common import READ, WRITE, LabelledBody
 from lastro.ledger.service.blocks import PlaceBlock, ReleaseBlock
 from lastro.ledger.store import accounts as store
 from lastro.values.money import Amount
@@ -55,7 +55,7 @@ async def release_block(call: Call, id: str, body: BlockRelease) -> views.Block:
 async def list_blocks(call: Call, query: BlockQuery) -> Page[views.Block]:
     fetch = partial(
         store.list_blocks,
-        account=optional_number(ACCOUNT, query.account),
+        account=ACCOUNT.parse_optional(query.account),
         status=query.status,
         reference=query.reference,
         metadata=query.metadata,
@@ -66,9 +66,7 @@ async def list_blocks(call: Call, query: BlockQuery) -> Page[views.Block]:
 @routes.get("/v1/accounts/{id}/blocks", scope=READ)
 async def list_account_blocks(call: Call, id: str, query: TextQuery) -> Page[views.Block]:
     state = await call.find(store.read_states, ACCOUNT.parse(id))
-    fetch = partial(
-        store.list_blocks, account=state.number, status=None, reference=query.reference, metadata=query.metadata
-    )
+    fetch = partial(store.list_blocks, account=state.number, reference=query.reference, metadata=query.metadata)
     return await page(call, query, fetch, views.block)
 
 

@@ -6,11 +6,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from lastro.storage.texts import NO_TEXT, Text
-from lastro.values.ids import IdKind
-from lastro.web.inputs import Body, Description, Metadata, Reference, check_metadata, check_text
+from lastro.web.inputs import Body, Description, Metadata, Reference, check_json, check_text
 
 READ = "ledger:read"
 WRITE = "ledger:write"
+FORCE = "ledger:force"
+RAIL = "transfers"
 
 
 class LabelledBody(Body, kw_only=True):
@@ -20,7 +21,7 @@ class LabelledBody(Body, kw_only=True):
     def checked_text(self, *, name: str | None = None, description: str | None = None) -> Text:
         check_text("reference", self.reference)
         if self.metadata:
-            check_metadata(self.metadata)
+            check_json("metadata", self.metadata)
         return Text(name, description, self.reference, self.metadata or None)
 
 
@@ -37,7 +38,3 @@ class DescribedBody(LabelledBody, kw_only=True):
 
 class PostingBody(DescribedBody, kw_only=True):
     value_date: Annotated[date, Meta(description="By default, the day in São Paulo.")] | None = None
-
-
-def optional_number(kind: IdKind, text: str | None) -> int | None:
-    return None if text is None else kind.parse(text)

@@ -5,7 +5,7 @@ from msgspec import Meta
 
 from lastro.ledger import refusals, views
 from lastro.ledger.model import ACCOUNT, HOLD, HoldStatus
-from lastro.ledger.routes.common import READ, WRITE, DescribedBody, PostingBody, optional_number
+from lastro.ledger.routes.common import RAIL, READ, WRITE, DescribedBody, PostingBody
 from lastro.ledger.service.holds import CaptureHold, PlaceHold, ReleaseHold
 from lastro.ledger.store import holds as store
 from lastro.ledger.store.transactions import read_postings
@@ -39,7 +39,7 @@ class HoldQuery(TextQuery, kw_only=True):
     status: HoldStatus | None = None
 
 
-@routes.post("/v1/holds", scope=WRITE, moves_money=True, refusals=refusals.OF_TRANSFER)
+@routes.post("/v1/holds", scope=WRITE, rail=RAIL, audited=False, moves_money=True, refusals=refusals.OF_TRANSFER)
 async def place_hold(call: Call, body: NewHold) -> views.Hold:
     """Reserves money in the source, to be captured for the destination later."""
     command = PlaceHold(
@@ -51,6 +51,8 @@ async def place_hold(call: Call, body: NewHold) -> views.Hold:
 @routes.post(
     "/v1/holds/{id}/capture",
     scope=WRITE,
+    rail=RAIL,
+    audited=False,
     moves_money=True,
     refusals=[
         *refusals.OF_ENDED_HOLD,
@@ -68,7 +70,7 @@ async def capture_hold(call: Call, id: str, body: NewCapture) -> views.Transacti
     return views.transaction(await call.run(command, recall=read_postings))
 
 
-@routes.post("/v1/holds/{id}/release", scope=WRITE, status=200, refusals=refusals.OF_ENDED_HOLD)
+@routes.post("/v1/holds/{id}/release", scope=WRITE, audited=False, status=200, refusals=refusals.OF_ENDED_HOLD)
 async def release_hold(call: Call, id: str) -> views.Hold:
     """Frees what is left."""
     return views.hold(await call.run(ReleaseHold(number=HOLD.parse(id)), recall=store.read_holds))
@@ -78,7 +80,7 @@ async def release_hold(call: Call, id: str) -> views.Hold:
 async def list_holds(call: Call, query: HoldQuery) -> Page[views.Hold]:
     fetch = partial(
         store.list_holds,
-        account=optional_number(ACCOUNT, query.account),
+        account=ACCOUNT.parse_optional(query.account),
         status=query.status,
         reference=query.reference,
         metadata=query.metadata,

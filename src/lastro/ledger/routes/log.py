@@ -3,8 +3,6 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from lastro.ledger import views
-from lastro.ledger.model import EVENT
 from lastro.ledger.routes.common import READ
 from lastro.ledger.service.feed import read_feed
 from lastro.storage.books.watch import Alarm, read_alarms, read_checked_position
@@ -13,6 +11,7 @@ from lastro.storage.paging import Window, cursor_at
 from lastro.values.errors import NotFound
 from lastro.values.ids import number_of
 from lastro.web.calls import Call
+from lastro.web.events import EVENT, PublicEvent
 from lastro.web.inputs import Id
 from lastro.web.pages import PageQuery
 from lastro.web.routing import Routes
@@ -26,7 +25,7 @@ class EventQuery(PageQuery, kw_only=True):
 
 
 class EventPage(msgspec.Struct):
-    data: list[views.Event]
+    data: list[PublicEvent]
     next_cursor: Annotated[str, Meta(description="Never null: ask again with it for what happens next.")]
 
 
@@ -55,7 +54,7 @@ async def list_events(call: Call, query: EventQuery) -> EventPage:
 
 
 @routes.get("/v1/events/{id}", scope=READ)
-async def get_event(call: Call, id: str) -> views.Event:
+async def get_event(call: Call, id: str) -> PublicEvent:
     position = EVENT.parse(id)
     window = Window(Span(position - 1, min(position, await call.shard.durable_position())), 1)
     async with call.shard.snapshot() as connection:

@@ -4,10 +4,12 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from lastro.access.keyring import Keyring
 from lastro.ledger import refusals, views
 from lastro.ledger.model import ACCOUNT, HOLD, TRANSACTION
-from lastro.ledger.routes.common import READ, WRITE, PostingBody, optional_number
+from lastro.ledger.routes.common import FORCE, RAIL, READ, WRITE, PostingBody
 from lastro.ledger.service.postings import PostTransaction, Reverse, Transfer
+from lastro.ledger.service.suspense import ForceTransfer
 from lastro.ledger.store.transactions import list_postings, read_postings
 from lastro.values.money import MAX_AMOUNT, Amount
 from lastro.web.calls import Call
@@ -63,7 +65,7 @@ class TransactionQuery(TextQuery, kw_only=True):
     hold_id: Id | None = None
 
 
-@routes.post(TRANSFERS_PATH, scope=WRITE, moves_money=True, refusals=refusals.OF_TRANSFER)
+@routes.post(TRANSFERS_PATH, scope=WRITE, moves_money=True, rail=RAIL, audited=False, refusals=refusals.OF_TRANSFER)
 async def create_transfer(call: Call, body: NewTransfer) -> views.Transaction:
     return views.transaction(await call.run(body.command(), recall=read_postings))
 
@@ -71,6 +73,8 @@ async def create_transfer(call: Call, body: NewTransfer) -> views.Transaction:
 @routes.post(
     "/v1/transactions",
     scope=WRITE,
+    rail=RAIL,
+    audited=False,
     moves_money=True,
     refusals=[refusals.AccountNotFound, refusals.SameAccount, refusals.Unbalanced, *refusals.OF_POSTING],
 )
@@ -98,14 +102,29 @@ async def reverse_transaction(call: Call, id: str, body: NewReversal) -> views.T
     return views.transaction(await call.run(command, recall=read_postings))
 
 
+@routes.post(
+    "/v1/forced-transfers",
+    scope=FORCE,
+    moves_money=True,
+    refusals=[refusals.AccountNotFound, refusals.SameAccount, refusals.CurrencyMismatch, refusals.BalanceOverflow],
+)
+async def force_transfer(call: Call, body: NewTransfer) -> views.Transaction:
+    """Records money that has already moved outside, so neither funds nor status refuse it.
+
+    A side whose account cannot take it goes to a suspense account, with a case.
+    """
+    command = ForceTransfer(call.bank.get(Keyring), body.command())
+    return views.transaction(await call.run(command, recall=read_postings))
+
+
 @routes.get("/v1/transactions", scope=READ)
 async def list_transactions(call: Call, query: TransactionQuery) -> Page[views.Transaction]:
     fetch = partial(
         list_postings,
-        account=optional_number(ACCOUNT, query.account),
+        account=ACCOUNT.parse_optional(query.account),
         transaction_type=query.type,
-        reverses=optional_number(TRANSACTION, query.reverses),
-        hold=optional_number(HOLD, query.hold_id),
+        reverses=TRANSACTION.parse_optional(query.reverses),
+        hold=HOLD.parse_optional(query.hold_id),
         reference=query.reference,
         metadata=query.metadata,
     )

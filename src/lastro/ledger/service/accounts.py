@@ -1,12 +1,20 @@
 """Opening accounts, and changing their status and overdraft limit."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self
 
 from msgspec.structs import replace
 
 from lastro.ledger import refusals
-from lastro.ledger.model import ACCOUNT, Account, AccountKind, AccountState, AccountStatus, overdraft_limit_of
+from lastro.ledger.model import (
+    ACCOUNT,
+    Account,
+    AccountKind,
+    AccountState,
+    AccountStatus,
+    overdraft_limit_of,
+    require_owner,
+)
 from lastro.ledger.service.states import load_states
 from lastro.ledger.store.accounts import ACCOUNT_STATES, read_references
 from lastro.ledger.store.tables import ACCOUNTS
@@ -15,15 +23,29 @@ from lastro.storage.draft import Draft
 from lastro.storage.tables import Keyed
 from lastro.storage.texts import TEXTS, Described, Text
 from lastro.values.ids import IdKind
+from lastro.web.context import Bank
 
-_ACCOUNT_BY_REFERENCE = Keyed[int]()
+ACCOUNT_BY_REFERENCE = Keyed[int]()
 
 
-def _save(draft: Draft, account: Account, state: AccountState, event_type: str, text: Text) -> None:
+class AccountOwner(NamedTuple):
+    """Exported by a context whose resources own accounts. A change of their status goes through it."""
+
+    prefix: str
+    change_status: Callable[[Bank, "ChangeStatus", str], Command[Described[Account]]]
+
+
+async def load_accounts(draft: Draft, numbers: Sequence[int]) -> None:
+    """All that a change to these accounts needs."""
+    await load_states(draft, numbers)
+    await draft.load(ACCOUNTS, numbers)
+    await draft.load(TEXTS, numbers)
+
+
+def _save(draft: Draft, account: Account, state: AccountState, change: str, text: Text) -> None:
     limit = overdraft_limit_of(account.kind, account.overdraft_limit)
     draft.remember(ACCOUNT_STATES, account.number, replace(state, status=account.status, overdraft_limit=limit))
-    draft.put(ACCOUNTS, account)
-    draft.emit(event_type, ACCOUNT, account.number, account, account=account.number, text=text)
+    draft.save(ACCOUNTS, account, change, account=account.number, text=text)
 
 
 class OpenAccount(Command[Described[Account]]):
@@ -32,6 +54,7 @@ class OpenAccount(Command[Described[Account]]):
     account_kind: AccountKind = AccountKind.WALLET
     overdraft_limit: int = 0
     status: AccountStatus = AccountStatus.ACTIVE
+    owner: str | None = None
 
     kind: ClassVar[IdKind] = ACCOUNT
 
@@ -42,16 +65,18 @@ class OpenAccount(Command[Described[Account]]):
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
         if references := dict.fromkeys(command.text.reference for command in commands if command.text.reference):
-            draft.rows[_ACCOUNT_BY_REFERENCE].update(references | await read_references(draft.connection, references))
+            draft.rows[ACCOUNT_BY_REFERENCE].update(references | await read_references(draft.connection, references))
 
     def decide(self, draft: Draft) -> Described[Account]:
         number = draft.next_position
         if reference := self.text.reference:
-            if existing := draft.get(_ACCOUNT_BY_REFERENCE, reference):
+            if existing := draft.get(ACCOUNT_BY_REFERENCE, reference):
                 raise refusals.ReferenceConflict(ACCOUNT.format(existing))
-            draft.remember(_ACCOUNT_BY_REFERENCE, reference, number)
-        account = Account(number, draft.now, self.overdraft_limit, 1, self.account_kind, self.currency, self.status)
-        _save(draft, account, AccountState(number, self.status, self.currency, 0), f"account.{self.status}", self.text)
+            draft.remember(ACCOUNT_BY_REFERENCE, reference, number)
+        account = Account(
+            number, draft.now, self.overdraft_limit, 1, self.account_kind, self.currency, self.status, self.owner
+        )
+        _save(draft, account, AccountState(number, self.status, self.currency, 0), self.status, self.text)
         return Described(number, account, self.text)
 
 
@@ -63,32 +88,39 @@ class _ChangeAccount(Command[Described[Account]]):
 
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
-        numbers = [command.number for command in commands]
-        await load_states(draft, numbers)
-        await draft.load(ACCOUNTS, numbers)
-        await draft.load(TEXTS, numbers)
+        await load_accounts(draft, [command.number for command in commands])
 
-    def change(self, draft: Draft, event_type: str, **changes: object) -> Described[Account]:
+    def change(self, draft: Draft, change: str, **changes: object) -> Described[Account]:
         account = draft.find(ACCOUNTS, self.number)
         account = replace(account, version=account.version + 1, **changes)
-        _save(draft, account, draft.find(ACCOUNT_STATES, self.number), event_type, Text(description=self.reason))
+        _save(draft, account, draft.find(ACCOUNT_STATES, self.number), change, Text(description=self.reason))
         return Described(self.number, account, draft.text(self.number))
 
 
 class ChangeStatus(_ChangeAccount):
     status: AccountStatus
+    owner: str | None = None
+
+    @property
+    def audit_details(self) -> Mapping[str, object]:
+        return {"status": self.status}
 
     def decide(self, draft: Draft) -> Described[Account]:
+        require_owner(draft.find(ACCOUNTS, self.number).owner, self.owner)
         draft.find(ACCOUNT_STATES, self.number).require_may_become(self.status)
-        return self.change(draft, f"account.{self.status}", status=self.status)
+        return self.change(draft, self.status, status=self.status)
 
 
 class ChangeOverdraftLimit(_ChangeAccount):
     overdraft_limit: int
+
+    @property
+    def audit_details(self) -> Mapping[str, object]:
+        return {"overdraft_limit": self.overdraft_limit}
 
     def decide(self, draft: Draft) -> Described[Account]:
         state = draft.find(ACCOUNT_STATES, self.number)
         state.require_not_ended()
         if state.overdraft_limit is None:
             raise refusals.OverdraftNotApplicable(state.id)
-        return self.change(draft, "account.updated", overdraft_limit=self.overdraft_limit)
+        return self.change(draft, "updated", overdraft_limit=self.overdraft_limit)

@@ -19,8 +19,7 @@ from lastro.values.money import MAX_AMOUNT
 
 def _save(draft: Draft, block: Block, text: Text) -> None:
     change_reserves(draft, block.account, blocked=block.amount if block.status == BlockStatus.ACTIVE else -block.amount)
-    draft.put(BLOCKS, block)
-    draft.emit(f"block.{block.status}", BLOCK, block.number, block, account=block.account, text=text)
+    draft.save(BLOCKS, block, block.status, account=block.account, text=text)
 
 
 class PlaceBlock(Command[Described[Block]]):

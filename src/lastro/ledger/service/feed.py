@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from lastro.ledger import views
-from lastro.ledger.model import EVENT, Transaction
+from lastro.ledger.model import Transaction
 from lastro.ledger.store.tables import TRANSACTIONS
 from lastro.ledger.store.transactions import complete
 from lastro.storage.connections import Connection
-from lastro.storage.log import EVENTS, Event
+from lastro.storage.log import EVENTS, Event, Span
 from lastro.storage.paging import Window
 from lastro.storage.tables import Conditions
 from lastro.storage.texts import read_texts
-from lastro.web.context import Publisher
+from lastro.web.events import EVENT, Feed, PublicEvent, Publisher
 
 TRANSACTION_POSTED = "transaction.posted"
 
@@ -26,7 +26,7 @@ async def read_feed(
     *,
     event_type: str | None = None,
     subject: int | None = None,
-) -> tuple[list[views.Event], int]:
+) -> tuple[list[PublicEvent], int]:
     """A page of events, and the position after which the next one starts."""
     conditions = Conditions()
     conditions.add("type = any({})", [name for name in publishers if event_type in (None, name)])
@@ -39,18 +39,48 @@ async def read_feed(
         rows += await TRANSACTIONS.where(connection, window.restrict(conditions, "position"), *conditions.arguments)
     rows.sort(key=lambda row: row.position)
     page, more = window.fit(rows, lambda row: row.size if isinstance(row, Transaction) else 1)
-    shown = await _show_events(connection, [row for row in page if isinstance(row, Event)], publishers)
-    for posting in await complete(connection, [row for row in page if isinstance(row, Transaction)]):
-        as_posted = views.transaction(replace(posting, reversed=0))
-        shown[posting.number] = views.Event(
-            EVENT.format(posting.number), TRANSACTION_POSTED, as_posted.created_at, as_posted, None
-        )
+    shown = await _show(connection, page, publishers)
     return [shown[row.position] for row in page], page[-1].position if more else max(window.span)
+
+
+async def _types_in_span(connection: Connection, span: Span, types: Sequence[str]) -> list[tuple[int, str]]:
+    query = f"""
+        select position, type from events where position > $1 and position <= $2 and type = any($3)
+        union all
+        select position, '{TRANSACTION_POSTED}' from transactions
+        where position > $1 and position <= $2 and '{TRANSACTION_POSTED}' = any($3)
+    """
+    return [(position, event_type) for position, event_type in await connection.fetch(query, *span, types)]
+
+
+async def _show_at(
+    connection: Connection, positions: list[int], publishers: Mapping[str, Publisher]
+) -> dict[int, PublicEvent]:
+    events = [event for event in (await EVENTS.by_key(connection, positions)).values() if event.type in publishers]
+    transactions = await TRANSACTIONS.by_key(connection, positions)
+    return await _show(connection, [*events, *transactions.values()], publishers)
+
+
+FEED = Feed([TRANSACTION_POSTED], _types_in_span, _show_at)
+
+
+async def _show(
+    connection: Connection, rows: Sequence[Event | Transaction], publishers: Mapping[str, Publisher]
+) -> dict[int, PublicEvent]:
+    events = [row for row in rows if isinstance(row, Event)]
+    transactions = [row for row in rows if isinstance(row, Transaction)]
+    shown = await _show_events(connection, events, publishers) if events else {}
+    for posting in await complete(connection, transactions) if transactions else ():
+        data = views.transaction(replace(posting, reversed=0))
+        shown[posting.number] = PublicEvent(
+            EVENT.format(posting.number), TRANSACTION_POSTED, data.created_at, data, None
+        )
+    return shown
 
 
 async def _show_events(
     connection: Connection, events: Sequence[Event], publishers: Mapping[str, Publisher]
-) -> dict[int, views.Event]:
+) -> dict[int, PublicEvent]:
     by_publisher = defaultdict[Publisher, list[Event]](list)
     for event in events:
         by_publisher[publishers[event.type]].append(event)
@@ -60,7 +90,7 @@ async def _show_events(
     for publish, its_events in by_publisher.items():
         for event, data in zip(its_events, await publish(connection, its_events), strict=True):
             reason = reasons[event.position].description if event.position in reasons else None
-            shown[event.position] = views.Event(
+            shown[event.position] = PublicEvent(
                 EVENT.format(event.position), event.type, event.created_at, data, reason
             )
     return shown

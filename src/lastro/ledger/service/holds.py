@@ -14,10 +14,10 @@ from lastro.ledger.store.holds import lapsed_holds
 from lastro.ledger.store.tables import HOLDS
 from lastro.storage.commands import Command, Result
 from lastro.storage.draft import Draft
-from lastro.storage.shard import Shard
 from lastro.storage.texts import NO_TEXT, TEXTS, Described, Text
 from lastro.storage.writer import Priority
 from lastro.values.ids import IdKind
+from lastro.web.context import Bank
 
 _SWEEP_SIZE = 250
 
@@ -25,9 +25,8 @@ _SWEEP_SIZE = 250
 def _save(draft: Draft, before: Hold | None, hold: Hold, text: Text = NO_TEXT) -> None:
     change = hold.remaining - (before.remaining if before else 0)
     change_reserves(draft, hold.source, in_holds=change, lapsed=change if hold.status == HoldStatus.EXPIRED else 0)
-    draft.put(HOLDS, hold)
     event = "updated" if before and before.status == hold.status else hold.status
-    draft.emit(f"hold.{event}", HOLD, hold.number, hold, account=hold.source, text=text)
+    draft.save(HOLDS, hold, event, account=hold.source, text=text)
 
 
 class PlaceHold(Command[Described[Hold]]):
@@ -120,6 +119,7 @@ class CaptureHold(_OnHold[Posting], kw_only=True):
             value_date=self.value_date,
             owner=self.owner,
             hold=self.number,
+            check_funds=False,  # they were checked when the hold was placed
         )
 
 
@@ -140,14 +140,14 @@ class _RecordExpiry(_OnHold[None], kw_only=True):
             _save(draft, hold, expired)
 
 
-async def sweep_expired_holds(shard: Shard) -> None:
+async def sweep_expired_holds(bank: Bank) -> None:
     """Emits the events. The money was already free, from each deadline on."""
     while True:
-        async with shard.connection() as connection:
+        async with bank.shard.connection() as connection:
             numbers = await lapsed_holds(connection, limit=_SWEEP_SIZE)
         if not numbers:
             return
-        problems = await shard.writer.submit(
+        problems = await bank.shard.writer.submit(
             [_RecordExpiry(number=number) for number in numbers], priority=Priority.BULK
         )
         if any(problems) or len(numbers) < _SWEEP_SIZE:

@@ -43,8 +43,9 @@ def post(
     owner: str | None = None,
     reverses: int | None = None,
     hold: int | None = None,
+    check_funds: bool = True,
 ) -> Posting:
-    """Every movement of money goes through here. One that captures a `hold` was funded when the hold was placed."""
+    """Every movement of money goes through here."""
     number = position = draft.next_position
     entries = []
     balances: dict[int, tuple[AccountState, int]] = {}
@@ -63,7 +64,7 @@ def post(
     if len(balances) == 1:
         raise refusals.SameAccount(legs[0][0].id)
     for account, balance in balances.values():
-        if balance < account.posted and hold is None:
+        if balance < account.posted and check_funds:
             account.require_funds(account.posted - balance)
         draft.remember(ACCOUNT_STATES, account.number, replace(account, posted=balance))
     draft.next_position = position

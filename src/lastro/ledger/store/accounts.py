@@ -106,8 +106,8 @@ async def list_accounts(
     status: AccountStatus | None,
     kind: AccountKind | None,
     currency: str | None,
-    reference: str | None,
-    metadata: Mapping[str, str] | None,
+    reference: str | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> tuple[Sequence[Described[Account]], bool]:
     conditions = Conditions()
     conditions.add("status = {}", status)
@@ -122,9 +122,9 @@ async def list_blocks(
     window: Window,
     *,
     account: int | None,
-    status: BlockStatus | None,
-    reference: str | None,
-    metadata: Mapping[str, str] | None,
+    status: BlockStatus | None = None,
+    reference: str | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> tuple[Sequence[Described[Block]], bool]:
     conditions = Conditions()
     conditions.add("account = {}", account)

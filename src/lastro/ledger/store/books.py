@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lastro.ledger.model import ACCOUNT, BLOCK, HOLD, TRANSACTION
+from lastro.ledger.model import ACCOUNT, TRANSACTION
 from lastro.ledger.store.accounts import CHECKPOINT_POSITION
 from lastro.ledger.store.tables import ACCOUNTS, BLOCKS, ENTRIES, HOLDS, RESERVES, REVERSED_TOTALS, TRANSACTIONS
 from lastro.storage.books.model import Books, Finding, Projection
@@ -84,9 +84,9 @@ BOOKS = Books(
     chained=[TRANSACTIONS, ENTRIES],
     checks=[_check_zero_sum, _check_running_balances],
     projections=[
-        Projection.of_events(ACCOUNTS, ACCOUNT, "account"),
-        Projection.of_events(HOLDS, HOLD, "hold"),
-        Projection.of_events(BLOCKS, BLOCK, "block"),
+        Projection.of_events(ACCOUNTS),
+        Projection.of_events(HOLDS),
+        Projection.of_events(BLOCKS),
         Projection(Table("balances", _Checkpoint, key="account"), ACCOUNT, _EXPECTED_CHECKPOINTS),
         Projection(RESERVES, ACCOUNT, _EXPECTED_RESERVES, significant="held <> 0 or blocked <> 0"),
         Projection(REVERSED_TOTALS, TRANSACTION, _EXPECTED_REVERSED_TOTALS),

@@ -21,9 +21,9 @@ async def list_holds(
     window: Window,
     *,
     account: int | None,
-    status: HoldStatus | None,
-    reference: str | None,
-    metadata: Mapping[str, str] | None,
+    status: HoldStatus | None = None,
+    reference: str | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> tuple[Sequence[Described[Hold]], bool]:
     now = await connection.fetchval("select log_time()")
     conditions = Conditions()

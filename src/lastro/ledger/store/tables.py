@@ -1,10 +1,10 @@
-from lastro.ledger.model import Account, Block, Entry, Hold, Reserves, ReversedTotal, Transaction
-from lastro.storage.tables import Table
+from lastro.ledger.model import ACCOUNT, BLOCK, HOLD, Account, Block, Entry, Hold, Reserves, ReversedTotal, Transaction
+from lastro.storage.tables import Logged, Table
 
 TRANSACTIONS = Table("transactions", Transaction, key="position", chained=True)
 ENTRIES = Table("entries", Entry, key="position", chained=True)
-ACCOUNTS = Table("accounts", Account, key="number")
-HOLDS = Table("holds", Hold, key="number")
-BLOCKS = Table("blocks", Block, key="number")
+ACCOUNTS = Logged("accounts", Account, kind=ACCOUNT, resource="account")
+HOLDS = Logged("holds", Hold, kind=HOLD, resource="hold")
+BLOCKS = Logged("blocks", Block, kind=BLOCK, resource="block")
 RESERVES = Table("reserves", Reserves, key="account")
 REVERSED_TOTALS = Table("reversed_totals", ReversedTotal, key="transaction")

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+import msgspec
+
 from lastro.storage.books.model import Finding
 from lastro.storage.connections import Connection
 from lastro.storage.log import COMMITS, ENCODING, EVENTS, Span, chain_hash
 from lastro.storage.tables import Table, Values
-from lastro.storage.texts import TEXTS
+from lastro.storage.texts import NO_TEXT, TEXTS, TEXTS_ERASED, TextRow
 
 _IN_SPAN = "position > $1 and position <= $2 order by position"
 _position = itemgetter(0)
@@ -60,8 +62,25 @@ async def _check_texts(connection: Connection, span: Span, rows: dict[Table[Any]
         if "text_digest" in table.fields:
             column = table.fields.index("text_digest")
             recorded |= {_position(row): row[column] for row in all_rows if row[column]}
-    stored = {text.position: text.digest() for text in await TEXTS.where(connection, _IN_SPAN, *span)}
+    texts = await TEXTS.where(connection, _IN_SPAN, *span)
+    erased = await _erased_on_record(connection, texts)
+    stored = {
+        text.position: recorded.get(text.position) if text.position in erased else text.digest() for text in texts
+    }
     return [
         Finding(f"The text at position {position} is not the one that was committed.")
         for position in sorted({position for position, _ in recorded.items() ^ stored.items()})
     ]
+
+
+async def _erased_on_record(connection: Connection, texts: Sequence[TextRow]) -> set[int]:
+    """The positions of the empty texts that an event admits to having erased."""
+    empty = [text for text in texts if text.erased_by and text.text() == NO_TEXT]
+    events = await EVENTS.by_key(connection, {text.erased_by for text in empty}) if empty else {}
+    listed = {
+        (event.position, position)
+        for event in events.values()
+        if event.type == TEXTS_ERASED
+        for position in msgspec.json.decode(event.data, type=list[int])
+    }
+    return {text.position for text in empty if (text.erased_by, text.position) in listed}

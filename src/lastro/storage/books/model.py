@@ -6,7 +6,7 @@ from typing import Any
 
 from lastro.storage.connections import Connection
 from lastro.storage.log import Span
-from lastro.storage.tables import Table
+from lastro.storage.tables import Logged, Table
 from lastro.values.ids import IdKind
 
 BOOKS_FOLLOWER = "books"
@@ -26,16 +26,16 @@ class Projection:
     significant: str = "true"
 
     @classmethod
-    def of_events(cls, table: Table[Any], kind: IdKind, resource: str) -> "Projection":
-        """A table in which each row equals the data of its latest `resource.*` event."""
+    def of_events(cls, table: Logged[Any]) -> "Projection":
+        """Each row equals the data of its latest event."""
         expected = f"""
             select {table.columns} from (
                 select distinct on (subject) data from events
-                where subject > $1 and subject <= $2 and starts_with(type, '{resource}.')
+                where subject > $1 and subject <= $2 and starts_with(type, '{table.resource}.')
                 order by subject, position desc
             ) latest, json_populate_record(null::{table.name}, data)
         """
-        return cls(table, kind, expected)
+        return cls(table, table.kind, expected)
 
 
 @dataclass(frozen=True)

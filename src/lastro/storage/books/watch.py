@@ -70,7 +70,7 @@ class Watch:
         if can_repair(findings):
             await repair(self._shard, self._books, findings)
             for finding in findings:
-                log.warning("projection_repaired", finding=finding.message)
+                log.warning("projection_repaired", cause=finding.message)
         else:
             await self._raise_alarms([finding for finding in findings if finding.message not in known])
         if not findings and known:
@@ -96,8 +96,8 @@ class Watch:
                     "insert into alarms (finding) select unnest($1::text[]) on conflict do nothing returning finding",
                     [finding.message for finding in findings[:_MOST_ALARMS_PER_LAP]],
                 )
-            for (finding,) in raised:
-                log.critical("books_alarm", finding=finding)
+            if raised:  # findings quote amounts, which stay out of the logs
+                log.critical("books_alarm", count=len(raised), cause="GET /v1/books names what is wrong")
 
 
 async def _rest(worked_seconds: float, *, if_idle: int, if_busy: int) -> None:

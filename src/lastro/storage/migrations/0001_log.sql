@@ -23,11 +23,9 @@ end $$;
 
 create table identity (
     only_row boolean primary key default true check (only_row),
-    mode text not null check (mode in ('sandbox', 'live')),
-    digest_key bytea not null -- keys the digests of idempotency keys and of requests
+    mode text not null check (mode in ('sandbox', 'live'))
 );
-insert into identity (mode, digest_key)
-values (current_setting('lastro.mode'), sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())));
+insert into identity (mode) values (current_setting('lastro.mode'));
 select make_immutable('identity');
 
 -- One row per commit that added to the log, under the last position that it took. The last row is the head.
@@ -41,10 +39,24 @@ create table commits (
 insert into commits values (0, '1970-01-01Z', 1, sha256(uuid_send(gen_random_uuid())));
 select make_immutable('commits');
 
+-- How far a sandbox's clock has been moved. Live data has no row.
+create table clock (
+    only_row boolean primary key default true check (only_row),
+    ahead interval not null
+);
+
+-- Wakes the processes that listen on the channel named in the trigger.
+create function announce() returns trigger language plpgsql as $$
+begin
+    perform pg_notify(tg_argv[0], '');
+    return null;
+end $$;
+create trigger announce after insert on commits for each statement execute function announce('lastro_log');
+
 -- What readers take for now. It is never before the head, even if the machine's clock steps back.
 create function log_time() returns timestamptz language plpgsql stable as $$
 begin
-    return greatest(clock_timestamp(), (select max(created_at) from commits));
+    return greatest(clock_timestamp() + coalesce((select ahead from clock), '0'), (select max(created_at) from commits));
 end $$;
 
 create table events (
@@ -57,11 +69,13 @@ create table events (
     text_digest bytea
 ) partition by range (position);
 create index events_by_subject on events (subject, position);
+create index events_of_audit on events (position) where type = 'audit';
 select make_immutable('events');
 
 -- What people typed, under the position of its event or transaction. It can be erased: only its digest is chained.
 create table texts (
     position bigint primary key,
+    erased_by bigint, -- the event that erased it
     kind text not null,
     salt bytea not null,
     name text,

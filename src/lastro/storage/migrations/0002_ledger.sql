@@ -45,7 +45,8 @@ create table accounts (
     version bigint not null,
     kind text not null,
     currency text not null,
-    status text not null
+    status text not null,
+    owner text -- the id of the resource, in another context, through which its status changes
 );
 -- squawk-ignore require-concurrent-index-creation
 create unique index texts_account_reference on texts (reference) where kind = 'acc' and reference is not null;

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from lastro.storage.idempotency import IDEMPOTENCY_KEYS
+from lastro.storage.idempotency import IDEMPOTENCY_KEYS, Claims
 from lastro.values.errors import NotFound
 from lastro.web.calls import Call
 from lastro.web.inputs import idempotency_key
@@ -26,7 +26,7 @@ async def get_idempotency_key(call: Call, key: str) -> IdempotencyKey:
     A 404 says only that the key is not settled yet. A request under it may still be on its way, so do not switch keys.
     """
     key = idempotency_key(key, field="key")
-    settled = await call.shard.read(IDEMPOTENCY_KEYS.by_key, call.shard.claims.key(call.caller.client, key))
+    settled = await call.shard.read(IDEMPOTENCY_KEYS.by_key, call.bank.get(Claims).key(call.caller.client, key))
     if settled is None:
         raise NotFound("No request has settled this key yet. Send the request again, with the same key.")
     await call.shard.writer.confirm()

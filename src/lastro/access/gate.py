@@ -1,0 +1,58 @@
+"""What stands between a request and its route: the API key, its scopes, its rate limit and the kill switches."""
+
+import time
+
+from lastro.access.api_keys import digest_of, read_callers
+from lastro.access.flags import Flags
+from lastro.values.errors import Forbidden, RateLimited, Unauthorized
+from lastro.web.calls import Caller
+from lastro.web.context import Bank
+from lastro.web.routing import ANY_SCOPE, Route
+
+TRUST_SECONDS = 2
+"""How long a checked key is trusted, and so how long a revocation takes to reach another process."""
+_MOST_REMEMBERED = 10_000
+
+
+class ApiGate:
+    def __init__(self, bank: Bank) -> None:
+        self._shard = bank.shard
+        self._flags = bank.get(Flags)
+        self._checked: dict[str, tuple[Caller, float]] = {}
+        self._paid_up_at: dict[str, float] = {}
+
+    def recall(self, authorization: str) -> Caller | None:
+        checked = self._checked.get(authorization)
+        return checked[0] if checked and time.monotonic() < checked[1] else None
+
+    async def check(self, authorization: str) -> Caller:
+        scheme, _, secret = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized
+        trusted_until = time.monotonic() + TRUST_SECONDS
+        caller = await self._shard.read(read_callers, digest_of(secret.strip()))
+        if caller is None:
+            raise Unauthorized
+        if len(self._checked) >= _MOST_REMEMBERED:
+            self.forget()
+        self._checked[authorization] = caller, trusted_until
+        return caller
+
+    def forget(self) -> None:
+        self._checked.clear()
+
+    def admit(self, caller: Caller, route: Route) -> None:
+        if caller.rate_limit:
+            self._spend_request(caller.client, caller.rate_limit)
+        if not caller.has(route.scope) and route.scope != ANY_SCOPE:
+            raise Forbidden(f"This request needs an API key with the scope `{route.scope}`.")
+        if route.rail:
+            self._flags.require_rail(route.rail, subject=caller.client)
+
+    def _spend_request(self, client: str, per_second: int) -> None:
+        """Each request books its share of a second. A client may book up to one second ahead."""
+        now = time.monotonic()
+        paid_up_at = max(self._paid_up_at.get(client, now), now) + 1 / per_second
+        if paid_up_at - now > 1.000001:
+            raise RateLimited
+        self._paid_up_at[client] = paid_up_at

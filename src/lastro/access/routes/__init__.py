@@ -1,0 +1,1 @@
+"""Administration of API keys, flags and encryption, and the audit log."""

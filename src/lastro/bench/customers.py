@@ -1,0 +1,31 @@
+"""Onboarding, from the request until the customer is active, against the bureau simulator."""
+
+import time
+from itertools import count
+
+from lastro.bench.stage import Stage, until
+from lastro.values.tax_ids import with_check_digits
+
+_CUSTOMERS_PER_SECOND_OF_TRIAL = 400
+_tax_id_bases = count(271_828_182)
+
+
+async def onboard(stage: Stage, customers: int) -> list[dict[str, str]]:
+    """Returns once all are active."""
+    template = (
+        b'{"name":"Cliente Exemplo %d","tax_id":"%s","birth_date":"1990-05-17",'
+        b'"email":"cliente%d@example.com","phone":"(11) 91234-5678","monthly_income":500000}'
+    )
+    bodies = (template % (n, with_check_digits(str(next(_tax_id_bases))).encode(), n) for n in range(customers))
+    answers = await stage.send(stage.traffic.post(b"/v1/customers", body) for body in bodies)
+    # Only `active` will do: the other statuses are counted from their index, which stays small.
+    waiting = "select count(*) = 0 from customers where status < 'active' or status > 'active'"
+    await until(lambda: stage.database.fetchval(waiting), what="the customers to turn active")
+    return answers
+
+
+async def measure(stage: Stage) -> None:
+    stage.plan.say("Measuring onboarding")
+    customers, started = _CUSTOMERS_PER_SECOND_OF_TRIAL * stage.plan.seconds, time.perf_counter()
+    await onboard(stage, customers)
+    stage.record("onboarding to active", customers / (time.perf_counter() - started))

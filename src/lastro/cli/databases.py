@@ -1,0 +1,35 @@
+"""Reaching a ledger's database from the command line, whether or not its server is running."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from lastro.cli.options import LedgerOptions
+from lastro.storage.cluster import Cluster
+from lastro.storage.folder import DataFolder, FolderInUse
+from lastro.storage.shard import Shard, open_shard
+from lastro.telemetry.logs import configure_logs
+from lastro.values.errors import OutcomeUnknown, SetupError, Unavailable
+
+
+@asynccontextmanager
+async def reach_shard(options: LedgerOptions) -> AsyncIterator[Shard]:
+    """The given database, the one that the folder's server uses, or its own cluster started for the occasion."""
+    configure_logs()
+    folder, url = DataFolder(options.folder), options.database_url
+    try:
+        if not url and not folder.database_url.exists() and not folder.cluster.exists():
+            raise SetupError(f"There is no ledger in {folder.path}. Name its folder with --data, or add --sandbox.")
+    except PermissionError as error:
+        raise SetupError(f"Cannot read {folder.path}: {error.strerror}.") from error
+    async with AsyncExitStack() as stack:
+        if not url and not folder.external_mark.exists():
+            try:
+                stack.enter_context(folder.locked())
+                url = await stack.enter_async_context(Cluster(folder.cluster).running())
+            except FolderInUse:
+                if not folder.database_url.exists():
+                    raise
+        try:
+            yield await stack.enter_async_context(open_shard(url or folder.database_url.read_text().strip(), None))
+        except (Unavailable, OutcomeUnknown) as error:
+            raise SetupError("The database stopped answering, so the command did not finish. Run it again.") from error

@@ -1,0 +1,55 @@
+"""`lastro keys`."""
+
+from collections.abc import Mapping
+
+import uvloop
+
+from lastro.access.keyring import Keyring
+from lastro.access.master_keys import KeyFile, master_key_at
+from lastro.access.rotation import wrap_roots_anew
+from lastro.cli.databases import reach_shard
+from lastro.cli.options import KeyOptions
+from lastro.server.banks import open_keyring
+from lastro.storage.commands import Act, RecordAct
+from lastro.storage.folder import DataFolder
+from lastro.storage.shard import Shard
+
+
+def rotate(options: KeyOptions, *, keep_master: bool) -> int:
+    async def run() -> None:
+        async with reach_shard(options) as shard:
+            master = (await _keyring(shard, options)).master
+            await _audit(shard, "rotate_keys", {"master_renewed": not keep_master})
+            if not keep_master:
+                await master.renew()
+            await wrap_roots_anew(shard, master, master, add_root=True)
+        print("Rotated. A running server moves the data keys to the new root key in the background.")
+        if isinstance(master, KeyFile) and not keep_master:
+            print(f"{master.path} has a new first line. Back it up now, and copy it to your other machines.")
+
+    uvloop.run(run())
+    return 0
+
+
+def move(options: KeyOptions, *, to: str) -> int:
+    async def run() -> None:
+        new = master_key_at(to)
+        async with reach_shard(options) as shard:
+            old = (await _keyring(shard, options)).master
+            await _audit(shard, "move_master_key", {"to": new.location})
+            if isinstance(new, KeyFile) and not new.path.exists():
+                await new.renew()
+            await wrap_roots_anew(shard, old, new, add_root=False)
+        print(f"Moved. Restart every process with --master-key {new.location} before the next rotation.")
+
+    uvloop.run(run())
+    return 0
+
+
+async def _keyring(shard: Shard, options: KeyOptions) -> Keyring:
+    folder = DataFolder(options.folder)
+    return await open_keyring(shard, folder, options.master_key, own_cluster=folder.cluster.exists())
+
+
+async def _audit(shard: Shard, action: str, details: Mapping[str, object]) -> None:
+    await shard.writer.run(RecordAct(Act(action, "lastro keys", None), None, details))

@@ -1,0 +1,1 @@
+"""People and companies: onboarding, KYC and privacy."""

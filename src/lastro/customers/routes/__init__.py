@@ -1,0 +1,1 @@
+"""The routes of customers, their checks, providers and sanctions lists."""

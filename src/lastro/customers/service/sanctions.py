@@ -1,0 +1,201 @@
+"""Imported sanctions lists: screening against them, and screening everyone again for what an import adds."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from lastro.access.keyring import Keyring, read_sealed
+from lastro.customers import details
+from lastro.customers.matching import ListedParty, ListIndex
+from lastro.customers.model import SANCTIONS_LIST, CheckKind, SanctionsList
+from lastro.customers.service.standing import Standing, load_standing
+from lastro.customers.store import SANCTIONS_LISTS, live_customers, read_current_lists
+from lastro.flows.model import FLOWS, Flow, FlowKind, Outcome, Report, new_flow
+from lastro.storage.commands import COMMIT_WEIGHT, Command
+from lastro.storage.draft import Draft
+from lastro.storage.tables import Keyed
+from lastro.values.errors import Unavailable
+from lastro.values.ids import IdKind
+from lastro.web.context import Bank
+
+LAST_IMPORT = Keyed[int]()
+_RESCREEN_FLOW = "rescreening"
+_RESCREEN_SIZE = 200
+_MOST_MATCHES_SHOWN = 50
+
+Match = dict[str, Any]
+
+
+class Screening(NamedTuple):
+    matches: list[Match]
+    last_import: int
+    has_lists: bool
+
+
+async def load_last_import(draft: Draft) -> None:
+    draft.rows[LAST_IMPORT][None] = await draft.connection.fetchval(
+        "select coalesce(max(number), 0) from sanctions_lists"
+    )
+
+
+async def _listed_parties(bank: Bank, number: int, field: str) -> list[ListedParty]:
+    return msgspec.convert((await bank.get(Keyring).read(number))[field], list[ListedParty])
+
+
+class Screener:
+    def __init__(self, bank: Bank) -> None:
+        self._bank = bank
+        self._indexes: dict[tuple[int, str], ListIndex] = {}
+        self._indexing = asyncio.Lock()
+
+    async def current_lists(self) -> tuple[int, list[SanctionsList]]:
+        return await self._bank.shard.read(read_current_lists, None) or (0, [])
+
+    async def screen(self, parties: Sequence[Mapping[str, Any]]) -> Screening:
+        last_import, lists = await self.current_lists()
+        matches = [match for one in lists for match in await self.matches_in(one, "entries", parties)]
+        return Screening(matches, last_import, bool(lists))
+
+    async def matches_in(
+        self, sanctions: SanctionsList, field: str, parties: Sequence[Mapping[str, Any]]
+    ) -> list[Match]:
+        index = self._indexes.get((sanctions.number, field)) or await self._index(sanctions, field)
+        return [
+            {"list": sanctions.name, "role": party["role"], "name": party["name"], "listed": listed}
+            for party in parties
+            for listed in index.matches(party["name"], party["tax_id"])
+        ][:_MOST_MATCHES_SHOWN]
+
+    async def _index(self, sanctions: SanctionsList, field: str) -> ListIndex:
+        async with self._indexing:
+            if (sanctions.number, field) not in self._indexes:
+                in_force = {one.number for one in (await self.current_lists())[1]}
+                self._indexes = {key: index for key, index in self._indexes.items() if key[0] in in_force}
+                parties = await _listed_parties(self._bank, sanctions.number, field)
+                self._indexes[sanctions.number, field] = await asyncio.to_thread(ListIndex, parties)
+            return self._indexes[sanctions.number, field]
+
+
+def _save(draft: Draft, sanctions: SanctionsList, change: str, **fields: object) -> SanctionsList:
+    sanctions = replace(sanctions, version=sanctions.version + 1, **fields)
+    draft.save(SANCTIONS_LISTS, sanctions, change)
+    return sanctions
+
+
+class ImportList(Command[SanctionsList]):
+    """Takes the place of the list of the same name."""
+
+    keyring: Keyring
+    name: str
+    entries: Sequence[ListedParty]
+    new_entries: Sequence[ListedParty]
+    replaces: int | None
+
+    kind: ClassVar[IdKind] = SANCTIONS_LIST
+
+    @classmethod
+    async def prepare(cls, bank: Bank, name: str, entries: Sequence[ListedParty]) -> "ImportList":
+        """Only new and changed entries are rescreened, so a match that a person has cleared does not come back."""
+        earlier = next((one for one in (await bank.get(Screener).current_lists())[1] if one.name == name), None)
+        known = set(await _listed_parties(bank, earlier.number, "entries")) if earlier else set()
+        new_entries = [entry for entry in entries if entry not in known]
+        return cls(bank.get(Keyring), name, entries, new_entries, earlier.number if earlier else None)
+
+    @property
+    def weight(self) -> int:
+        return COMMIT_WEIGHT
+
+    @property
+    def audit_details(self) -> Mapping[str, object]:
+        return {"name": self.name, "entries": len(self.entries), "new_entries": len(self.new_entries)}
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await draft.load_where(SANCTIONS_LISTS, "current")
+        await load_last_import(draft)
+
+    def decide(self, draft: Draft) -> SanctionsList:
+        in_force = [
+            one for one in draft.rows[SANCTIONS_LISTS].values() if one and one.current and one.name == self.name
+        ]
+        if [one.number for one in in_force] != ([self.replaces] if self.replaces else []):
+            raise Unavailable  # another import came first, so what is new must be worked out again
+        for earlier in in_force:
+            _save(draft, earlier, "replaced", current=False)
+        number, status = draft.next_position, "rescreening" if self.new_entries else "screened"
+        sanctions = SanctionsList(
+            number, draft.now, len(self.entries), len(self.new_entries), 0, 1, True, self.name, status
+        )
+        draft.save(SANCTIONS_LISTS, sanctions, status)
+        draft.remember(LAST_IMPORT, None, number)
+        self.keyring.create_key(draft, number)
+        self.keyring.seal(draft, number, {"entries": self.entries, "new_entries": self.new_entries})
+        if self.new_entries:
+            draft.put(FLOWS, new_flow(f"{_RESCREEN_FLOW}/{number}", _RESCREEN_FLOW, number, due_at=draft.now))
+        return sanctions
+
+
+class WithdrawList(Command[SanctionsList]):
+    number: int
+
+    kind: ClassVar[IdKind] = SANCTIONS_LIST
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await draft.load(SANCTIONS_LISTS, [command.number for command in commands])
+
+    def decide(self, draft: Draft) -> SanctionsList:
+        sanctions = draft.find(SANCTIONS_LISTS, self.number)
+        if not sanctions.current:
+            return sanctions
+        draft.delete(FLOWS, f"{_RESCREEN_FLOW}/{self.number}")
+        return _save(draft, sanctions, "withdrawn", current=False, status="withdrawn")
+
+
+class _RecordRescreening(Command[None]):
+    bank: Bank
+    seen: SanctionsList
+    customers: Sequence[int]
+    matches: Mapping[int, list[Match]]
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await draft.load(SANCTIONS_LISTS, [command.seen.number for command in commands])
+        await load_standing(draft, [customer for command in commands for customer in command.matches])
+
+    def decide(self, draft: Draft) -> None:
+        sanctions = draft.find(SANCTIONS_LISTS, self.seen.number)
+        if (sanctions.status, sanctions.rescreened_through) != ("rescreening", self.seen.rescreened_through):
+            return
+        for customer, matches in self.matches.items():
+            standing = Standing(draft, self.bank, customer)
+            if not standing.customer.ended_at:
+                *_, check = (check for check in standing.checks if check.kind == CheckKind.SANCTIONS)
+                standing.fail_check(check, {"matches": matches})
+        if len(self.customers) < _RESCREEN_SIZE:
+            draft.delete(FLOWS, f"{_RESCREEN_FLOW}/{sanctions.number}")
+            _save(draft, sanctions, "screened", status="screened")
+        else:
+            _save(draft, sanctions, "rescreening", rescreened_through=self.customers[-1])
+
+
+async def _rescreen_some(bank: Bank, flow: Flow) -> Report:
+    async with bank.shard.connection() as connection:
+        sanctions = (await SANCTIONS_LISTS.by_key(connection, [flow.subject]))[flow.subject]
+        customers = await live_customers(
+            connection, after=sanctions.rescreened_through, before=sanctions.number, limit=_RESCREEN_SIZE
+        )
+        sealed = await read_sealed(connection, customers)
+    matches = {}
+    for customer in sealed:
+        parties = details.parties_of(details.latest(bank.get(Keyring).unseal(sealed[customer])))
+        if found := await bank.get(Screener).matches_in(sanctions, "new_entries", parties):
+            matches[customer] = found
+        await asyncio.sleep(0)
+    return Report(Outcome.SUCCEEDED, _RecordRescreening(bank, sanctions, customers, matches), retry_after_seconds=0)
+
+
+FLOW_KIND = FlowKind(_RESCREEN_FLOW, _rescreen_some, timeout_seconds=30, backoff_seconds=(1,), concurrency=1)

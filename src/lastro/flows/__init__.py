@@ -1,0 +1,1 @@
+"""The one runner for whatever calls outside."""

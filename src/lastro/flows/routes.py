@@ -1,0 +1,61 @@
+from datetime import timedelta
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from lastro.storage.signals import FLOW_STARTED
+from lastro.values.clock import Instant
+from lastro.values.errors import InvalidRequest
+from lastro.web.calls import Call
+from lastro.web.inputs import Body
+from lastro.web.routing import Routes
+
+routes = Routes("Flows")
+sandbox_routes = Routes("Sandbox")
+
+_FURTHEST_AHEAD = timedelta(days=365 * 1000)
+
+
+class Backlog(msgspec.Struct):
+    dependency: Annotated[str, Meta(description="The kind of flow, and after a colon the outside system.")]
+    flows: int
+    most_attempts: int
+    next_due_at: Instant
+
+
+class Backlogs(msgspec.Struct):
+    data: list[Backlog]
+
+
+class ClockAdvance(Body):
+    advance_seconds: Annotated[int, Meta(ge=0, le=100 * 366 * 86_400)]
+
+
+class Clock(msgspec.Struct):
+    now: Instant
+
+
+@routes.get("/v1/flows", scope="flows:read")
+async def list_flow_backlogs(call: Call) -> Backlogs:
+    """The unfinished work that waits on each outside system."""
+    async with call.shard.snapshot() as connection:
+        query = "select dependency, count(*), max(attempts), min(due_at) from flows group by 1 order by 1"
+        return Backlogs([Backlog(*record) for record in await connection.fetch(query)])
+
+
+@sandbox_routes.post("/sandbox/clock", scope="sandbox:write", status=200, keyed_by_item=True)
+async def advance_clock(call: Call, body: ClockAdvance) -> Clock:
+    """Moves the clock of every process on this database. It never moves back."""
+    async with call.shard.connection() as connection, connection.transaction():
+        ahead = await connection.fetchval(
+            "insert into clock (ahead) values (make_interval(secs => $1))"
+            " on conflict (only_row) do update set ahead = clock.ahead + excluded.ahead returning ahead",
+            body.advance_seconds,
+        )
+        if ahead > _FURTHEST_AHEAD:
+            raise InvalidRequest(
+                "`advance_seconds`: the clock may be at most 1,000 years ahead.", field="advance_seconds"
+            )
+        await connection.execute("select pg_notify($1, '')", FLOW_STARTED)
+        return Clock(await connection.fetchval("select log_time()"))

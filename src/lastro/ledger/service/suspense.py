@@ -1,0 +1,130 @@
+"""Postings that cannot be refused. What cannot land waits in a suspense account, with a case."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from lastro.access.keyring import Keyring
+from lastro.cases.model import CaseKind, Resolution
+from lastro.cases.service import open_case
+from lastro.ledger import refusals
+from lastro.ledger.model import ACCOUNT, TRANSACTION, AccountKind, AccountState, Posting, require_pair
+from lastro.ledger.service.accounts import ACCOUNT_BY_REFERENCE, OpenAccount
+from lastro.ledger.service.postings import Leg, Transfer, post
+from lastro.ledger.service.states import load_states, named_account
+from lastro.ledger.store.accounts import ACCOUNT_STATES
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.storage.texts import Text
+from lastro.values.ids import IdKind
+from lastro.web.context import Bank
+
+INTERNAL_REFERENCE = "lastro:"
+LEDGER_OWNER = "ledger"
+_SUSPENSE_ROLES = {True: "suspense_credits", False: "suspense_debits"}
+
+
+def _opening(role: str, currency: str) -> OpenAccount:
+    text = Text(
+        f"{role.replace('_', ' ').capitalize()} ({currency})", reference=f"{INTERNAL_REFERENCE}{role}:{currency}"
+    )
+    return OpenAccount(text, currency, AccountKind.SYSTEM, owner=LEDGER_OWNER)
+
+
+async def load_internal_accounts(draft: Draft, roles_and_currencies: Sequence[tuple[str, str]]) -> None:
+    openings = [_opening(role, currency) for role, currency in set(roles_and_currencies)]
+    await OpenAccount.load(draft, openings)
+    await load_states(draft, filter(None, [draft.get(ACCOUNT_BY_REFERENCE, one.text.reference) for one in openings]))
+
+
+def internal_account(draft: Draft, role: str, currency: str) -> AccountState:
+    """One of the bank's own accounts, opened on first use."""
+    opening = _opening(role, currency)
+    return named_account(draft, draft.get(ACCOUNT_BY_REFERENCE, opening.text.reference) or opening.decide(draft).number)
+
+
+class ForceTransfer(Command[Posting]):
+    """Money that has already moved outside. Funds are not checked."""
+
+    keyring: Keyring
+    transfer: Transfer
+    transaction_type: str = "forced"
+
+    kind: ClassVar[IdKind] = TRANSACTION
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await Transfer.load(draft, [command.transfer for command in commands])
+        sources = filter(None, [draft.get(ACCOUNT_STATES, command.transfer.source) for command in commands])
+        await load_internal_accounts(
+            draft, [(role, one.currency) for one in sources for role in _SUSPENSE_ROLES.values()]
+        )
+
+    def decide(self, draft: Draft) -> Posting:
+        transfer = self.transfer
+        source, destination = named_account(draft, transfer.source), named_account(draft, transfer.destination)
+        require_pair(source, destination)
+        intended = [(source, -transfer.amount), (destination, transfer.amount)]
+        legs = [self._landing(draft, leg) for leg in intended]
+        diverted = [(leg, landed) for leg, (landed, _) in zip(intended, legs, strict=True) if landed is not leg[0]]
+        posting = post(
+            draft,
+            legs,
+            transaction_type=self.transaction_type,
+            text=transfer.text,
+            value_date=transfer.value_date,
+            # Reversing it by hand, and then resolving its case, would move the same money twice.
+            owner=transfer.owner or (LEDGER_OWNER if diverted else None),
+            check_funds=False,
+        )
+        for (account, amount), suspense in diverted:
+            evidence = {
+                "account": account.id,
+                "status": account.status,
+                "suspense_account": suspense.id,
+                "amount": amount,
+            }
+            open_case(draft, self.keyring, SUSPENSE.name, subject=TRANSACTION.format(posting.number), evidence=evidence)
+        return posting
+
+    def _landing(self, draft: Draft, leg: Leg) -> Leg:
+        account, amount = leg
+        try:
+            account.require_status_for(amount)
+            account.require_in_range(posted=account.posted + amount, in_holds=account.in_holds)
+        except refusals.OF_POSTING:
+            return internal_account(draft, _SUSPENSE_ROLES[amount > 0], account.currency), amount
+        return leg
+
+
+class _ClearSuspense(Command[Posting]):
+    suspense: int
+    account: int
+    amount: int
+    """The entry that the account should have had."""
+    original: str
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_states(draft, [number for command in commands for number in (command.suspense, command.account)])
+
+    def decide(self, draft: Draft) -> Posting:
+        suspense, account = named_account(draft, self.suspense), named_account(draft, self.account)
+        require_pair(suspense, account)
+        legs = [(suspense, -self.amount), (account, self.amount)]
+        text = Text(reference=self.original)
+        return post(draft, legs, transaction_type="suspense", text=text, owner=LEDGER_OWNER, check_funds=False)
+
+
+def _resolve(bank: Bank, resolution: Resolution) -> _ClearSuspense:
+    evidence = resolution.evidence
+    account = ACCOUNT.parse(resolution.account or evidence["account"])
+    return _ClearSuspense(
+        ACCOUNT.parse(evidence["suspense_account"]), account, evidence["amount"], resolution.case.subject
+    )
+
+
+SUSPENSE = CaseKind(
+    "suspense",
+    actions={"post": "Moves the amount out of suspense, to the account that it was meant for or to `account`."},
+    resolve=_resolve,
+)

@@ -1,0 +1,1 @@
+"""Simulators of outside systems. Lastro reaches them only over their wire protocols."""

@@ -1,0 +1,1 @@
+"""One process, from start to stop: its bank, its jobs and its HTTP server."""

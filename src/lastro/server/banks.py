@@ -1,0 +1,39 @@
+"""Putting a process's bank together."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+
+from lastro.access.keyring import Keyring
+from lastro.access.master_keys import KeyFile, master_key_at
+from lastro.app import CONTEXTS
+from lastro.sandbox.faults import Faults
+from lastro.sandbox.simulators import serving_simulators
+from lastro.storage.folder import DataFolder
+from lastro.storage.idempotency import Claims
+from lastro.storage.shard import Shard
+from lastro.values.settings import Settings
+from lastro.web.context import Bank, Context
+
+
+async def open_keyring(shard: Shard, folder: DataFolder, master_key: str | None, *, own_cluster: bool) -> Keyring:
+    master = master_key_at(master_key) if master_key else KeyFile(folder.master_key)
+    return await Keyring.open(shard, master, may_borrow=not master_key and not own_cluster)
+
+
+@asynccontextmanager
+async def open_bank(
+    shard: Shard, keyring: Keyring, folder: DataFolder, settings: Settings, contexts: Sequence[Context] = CONTEXTS
+) -> AsyncIterator[Bank]:
+    async with AsyncExitStack() as stack:
+        faults = Faults(folder.sandbox) if settings.sandbox else None
+        if faults:
+            settings = replace(settings, simulators_url=await stack.enter_async_context(serving_simulators(faults)))
+        bank = Bank(shard, contexts, settings)
+        await stack.enter_async_context(bank.connections)
+        await stack.enter_async_context(bank.work)
+        for service in (keyring, Claims(keyring.digest("idempotency", "")), faults):
+            bank.provide(service)
+        for job in (job for context in contexts for job in context.jobs if job.everywhere):
+            await job.run(bank)
+        yield bank

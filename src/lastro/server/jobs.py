@@ -1,0 +1,52 @@
+"""The background work of a process."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from lastro.app import BOOKS
+from lastro.storage.books.watch import Watch
+from lastro.telemetry.logs import log, log_fault
+from lastro.values.errors import OutcomeUnknown, SetupError, Unavailable
+from lastro.web.context import Bank
+
+
+@asynccontextmanager
+async def running_jobs(bank: Bank, *, as_worker: bool) -> AsyncIterator[None]:
+    jobs: list[tuple[Callable[[], Awaitable[None]], float]] = [(bank.shard.attach_partitions, 5)]
+    if as_worker:
+        watch = Watch(bank.shard, BOOKS)
+        jobs += [(bank.shard.signals.listen, 0.5), (watch.catch_up, 1), (watch.patrol, 0.1)]
+    for job in (job for context in bank.contexts for job in context.jobs if job.everywhere or as_worker):
+        jobs.append((partial(job.run, bank), job.rest_seconds))
+    async with AsyncExitStack() as stack:
+        for run, rest_seconds in jobs:
+            await stack.enter_async_context(repeating(run, rest_seconds=rest_seconds))
+        yield
+
+
+@asynccontextmanager
+async def repeating(run: Callable[[], Awaitable[None]], *, rest_seconds: float) -> AsyncIterator[None]:
+    async def repeat() -> None:
+        while True:
+            pause_seconds = rest_seconds
+            try:
+                await run()
+            except (Unavailable, OutcomeUnknown):  # the writer has logged the outage
+                pause_seconds = max(rest_seconds, 0.5)
+            except SetupError as error:
+                log.error("job_failed", cause=str(error))
+                pause_seconds = max(rest_seconds, 5)
+            except Exception as error:
+                log_fault("job_failed", error)
+                pause_seconds = max(rest_seconds, 5)
+            await asyncio.sleep(pause_seconds)
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        while not task.done():  # a cancellation can be swallowed by a timeout that fires at the same moment
+            task.cancel()
+            await asyncio.wait([task], timeout=1)

@@ -1,0 +1,93 @@
+"""`serve` and `worker`: what each starts, in order, and stops again on a signal."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from lastro.access.api_keys import ensure_admin_key
+from lastro.server.banks import open_bank, open_keyring
+from lastro.server.http import Listener, serving_http
+from lastro.server.jobs import repeating, running_jobs
+from lastro.storage.cluster import Cluster
+from lastro.storage.folder import DataFolder, write_private
+from lastro.storage.schema import Mode
+from lastro.storage.shard import open_shard
+from lastro.telemetry.logs import log_fault
+from lastro.values.errors import OutcomeUnknown, SetupError, Unavailable
+from lastro.values.settings import Settings
+from lastro.web.context import Bank
+
+
+@dataclass(frozen=True)
+class Setup:
+    folder: DataFolder
+    settings: Settings
+    database_url: str | None
+    master_key: str | None
+
+    @property
+    def mode(self) -> Mode:
+        return Mode.SANDBOX if self.settings.sandbox else Mode.LIVE
+
+
+async def serve(setup: Setup, listener: Listener, *, as_worker: bool, announce: Callable[[str], None]) -> None:
+    folder = setup.folder
+    async with AsyncExitStack() as stack:
+        listener.require_safe()
+        stack.enter_context(folder.locked())
+        listener.on_free_port()  # refuses a busy port before the slow part of the start
+        if not (url := setup.database_url):
+            cluster = Cluster(folder.cluster)
+            url = await stack.enter_async_context(cluster.running())
+            await stack.enter_async_context(repeating(cluster.restart_if_dead, rest_seconds=0.25))
+        bank = await _start_bank(stack, setup, url)
+        folder.remember_database(url, embedded=not setup.database_url)
+        await ensure_admin_key(bank, folder.admin_key)
+        await stack.enter_async_context(running_jobs(bank, as_worker=as_worker))
+        listener = listener.on_free_port()
+        http = await stack.enter_async_context(serving_http(bank, listener))
+        write_private(folder.server_url, listener.url)
+        announce(listener.url)
+        await asyncio.shield(http)
+
+
+async def work(setup: Setup, *, announce: Callable[[], None]) -> None:
+    """Runs the flows and jobs beside a server, whose data folder it may share."""
+    folder = setup.folder
+    if not setup.database_url and not folder.database_url.exists():
+        raise SetupError(f"No server has run on {folder.path}. Start `lastro serve` there, or give --database-url.")
+    async with AsyncExitStack() as stack:
+        bank = await _start_bank(stack, setup, setup.database_url or folder.database_url.read_text().strip())
+        await stack.enter_async_context(running_jobs(bank, as_worker=True))
+        announce()
+        await asyncio.Event().wait()
+
+
+async def until_signalled(process: Coroutine[Any, Any, None]) -> None:
+    loop = asyncio.get_running_loop()
+    # asyncio's own handler would print the exception's message, which may quote a row.
+    loop.set_exception_handler(lambda _, context: log_fault("task_failed", context.get("exception") or RuntimeError()))
+    task = loop.create_task(process)
+    for stop_signal in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(stop_signal) != signal.SIG_IGN or stop_signal != signal.SIGHUP:  # as under nohup
+            # A second signal must not interrupt the orderly stop that the first began.
+            loop.add_signal_handler(stop_signal, lambda: task.cancelling() or task.cancel())
+    try:
+        with suppress(asyncio.CancelledError):
+            await task
+    except (Unavailable, OutcomeUnknown) as error:
+        raise SetupError("The database stopped answering during the start.") from error
+
+
+async def _start_bank(stack: AsyncExitStack, setup: Setup, url: str) -> Bank:
+    shard = await stack.enter_async_context(open_shard(url, setup.mode))
+    keyring = await open_keyring(shard, setup.folder, setup.master_key, own_cluster=setup.folder.cluster.exists())
+    bank = await stack.enter_async_context(open_bank(shard, keyring, setup.folder, setup.settings))
+    # A commit allocates tens of thousands of short-lived objects. At the default of 700, collections dominate.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
+    return bank

@@ -1,0 +1,47 @@
+"""Wake-ups between processes. A lost one only delays work: whoever waits also looks again on a timer."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+from lastro.storage.connections import connect, is_outage
+
+LOG_GREW = "lastro_log"
+FLOW_STARTED = "lastro_flows"
+
+
+class Signals:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._subscribers = defaultdict[str, list[asyncio.Event]](list)
+
+    def subscribe(self, channel: str) -> asyncio.Event:
+        self._subscribers[channel].append(event := asyncio.Event())
+        return event
+
+    async def listen(self) -> None:
+        """Returns when the connection is lost."""
+        lost = asyncio.Event()
+        try:
+            connection = await connect(self._url)
+            try:
+                connection.add_termination_listener(lambda _: lost.set())
+                for channel in (LOG_GREW, FLOW_STARTED):
+                    await connection.add_listener(channel, self._wake)
+                    self._wake(connection, 0, channel, "")
+                await lost.wait()
+            finally:
+                connection.terminate()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+
+    def _wake(self, _connection: object, _pid: int, channel: str, _payload: object) -> None:
+        for event in self._subscribers[channel]:
+            event.set()
+
+
+async def wait_for(event: asyncio.Event, *, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,0 +1,1 @@
+"""Webhooks: the public log, delivered at least once, following Standard Webhooks."""
