@@ -1,13 +1,41 @@
 """The contexts that make up the bank, from the lowest up."""
 
 from lastro.access import context as access
+from lastro.cards import context as cards
 from lastro.cases import context as cases
+from lastro.charges import context as charges
+from lastro.compliance import context as compliance
 from lastro.customers import context as customers
 from lastro.flows import context as flows
 from lastro.ledger import context as ledger
+from lastro.payments import context as payments
+from lastro.pix import context as pix
+from lastro.reconciliation import context as reconciliation
+from lastro.risk import context as risk
 from lastro.sandbox import context as sandbox
+from lastro.sandbox.network import context as network
+from lastro.sandbox.providers import context as providers
+from lastro.sandbox.spi import context as spi
 from lastro.storage.books.model import Books
 from lastro.webhooks import context as webhooks
 
-CONTEXTS = tuple(module.CONTEXT for module in (access, cases, flows, ledger, webhooks, customers, sandbox))
+# The simulators come first, so that they are listening when the contexts that call them open.
+_SIMULATORS = (sandbox, spi, providers, network)
+_BANK = (
+    access,
+    cases,
+    flows,
+    ledger,
+    webhooks,
+    customers,
+    reconciliation,
+    risk,
+    payments,
+    pix,
+    charges,
+    cards,
+    compliance,
+)
+
+CONTEXTS = tuple(module.CONTEXT for module in (*_SIMULATORS, *_BANK))
 BOOKS = sum((context.books for context in CONTEXTS), Books())

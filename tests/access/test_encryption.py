@@ -8,8 +8,8 @@ import aiohttp
 import pytest
 
 from lastro.customers.model import CUSTOMER
-from lastro.server.http import Listener
 from lastro.storage.connections import connect
+from lastro.web.listeners import Listener
 from tests.support.api import eventually
 from tests.support.processes import lastro
 

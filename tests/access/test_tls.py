@@ -5,8 +5,8 @@ import aiohttp
 import pytest
 import trustme
 
-from lastro.server.http import Listener
 from lastro.values.errors import SetupError
+from lastro.web.listeners import Listener
 from tests.support.processes import lastro
 
 

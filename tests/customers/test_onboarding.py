@@ -1,6 +1,5 @@
 import asyncio
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -9,6 +8,7 @@ from lastro.app import CONTEXTS
 from lastro.customers.service.standing import OnClosing
 from lastro.ledger.model import ACCOUNT
 from lastro.storage.commands import Command
+from lastro.web.context import Context
 from tests.support.api import eventually, new_cpf
 from tests.support.bank import running_bank
 
@@ -261,8 +261,8 @@ async def test_closing_refuses_money_and_flows_in_flight_and_tells_other_context
         def decide(self, draft):
             told.append(self.customer)
 
-    listener = replace(CONTEXTS[-1], extensions=[OnClosing(lambda _, customer: Hear(customer))])
-    async with running_bank(database_url, jobs=True, contexts=[*CONTEXTS[:-1], listener]) as bank:
+    listener = Context(extensions=[OnClosing(lambda _, customer: Hear(customer))])
+    async with running_bank(database_url, jobs=True, contexts=[*CONTEXTS, listener]) as bank:
         ana, cash = await bank.customer(), await bank.cash()
         await bank.transfer(cash, ana["account_id"], 1)
         assert (await bank.post(f"/v1/customers/{ana['id']}/close")).problem == (422, "account_not_empty")

@@ -101,18 +101,20 @@ class Machine(RuleBasedStateMachine):
             self.ids["accounts"].append(self.run(self.bank.account(**account)))
         self.transfer((0, 1), 100)
         self.transfer((0, 2), 100)
+        self.hold((1, 2), 20, HOUR // 2)
 
     @rule()
     def switch_server(self):
         self.bank = self.banks[1 - self.banks.index(self.bank)]
 
-    @rule(sweep=st.booleans())
-    def let_time_pass(self, sweep):
+    @rule(sweep=st.booleans(), pick=picks)
+    def let_time_pass(self, sweep, pick):
         self.model.now += HOUR
         self.run(self.banks[0].advance_clock(HOUR))
         if sweep:
             self.run(sweep_expired_holds(self.bank.inside))
             self.run(Watch(self.bank.shard, BOOKS).catch_up())
+        self.capture(pick, 1, False)
 
     @rule(pair=pairs, amount=amounts)
     def transfer(self, pair, amount):

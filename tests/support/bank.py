@@ -7,7 +7,7 @@ from pathlib import Path
 from lastro.access.api_keys import ensure_admin_key
 from lastro.app import BOOKS, CONTEXTS
 from lastro.server.banks import open_bank, open_keyring
-from lastro.server.http import Listener, serving_http
+from lastro.server.http import serving_http
 from lastro.server.jobs import running_jobs
 from lastro.storage.books import verify
 from lastro.storage.connections import connect
@@ -15,6 +15,7 @@ from lastro.storage.folder import DataFolder
 from lastro.storage.schema import Mode
 from lastro.storage.shard import open_shard
 from lastro.values.settings import Settings
+from lastro.web.listeners import Listener
 from tests.support.api import Api
 
 SANDBOX = Settings(sandbox=True)

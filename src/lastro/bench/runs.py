@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from lastro.bench import customers, ledger, webhooks
+from lastro.bench import cards, charges, customers, ledger, pix, risk, webhooks
 from lastro.bench.baseline import measure_baseline
 from lastro.bench.stage import Plan, Report, Stage, until
 from lastro.bench.traffic import Traffic
@@ -20,8 +20,11 @@ from lastro.storage.connections import connect
 from lastro.storage.folder import DataFolder
 from lastro.storage.log import read_head
 from lastro.values.errors import SetupError
+from lastro.web.listeners import Listener
 
-PARTS = {"ledger": ledger.measure, "customers": customers.measure, "webhooks": webhooks.measure}
+PARTS = {
+    part.__name__.rpartition(".")[2]: part.measure for part in (ledger, customers, webhooks, risk, pix, charges, cards)
+}
 
 _LASTRO = [sys.executable, "-m", "lastro"]
 # The benchmark must never reach the ledger that the shell is set up for.
@@ -32,9 +35,10 @@ _ENVIRONMENT = {
 
 async def run_benchmark(scratch: Path, plan: Plan, parts: Sequence[str]) -> Report:
     folder = DataFolder(scratch / "lastro")
-    async with _server(folder) as (port, memory_samples):
+    iso_port = Listener().on_free_port().port
+    async with _server(folder, iso_port) as (port, memory_samples):
         database = await connect(folder.database_url.read_text().strip(), {"statement_timeout": "0"})
-        stage = Stage(plan, folder, port, Traffic(folder.admin_key.read_text().strip()), database)
+        stage = Stage(plan, folder, port, iso_port, Traffic(folder.admin_key.read_text().strip()), database)
         plan.say(f"Opening and funding {plan.accounts:,} accounts")
         await ledger.populate(stage)
         await _settle_down(stage)
@@ -66,9 +70,9 @@ async def _settle_down(stage: Stage) -> None:
 
 
 @asynccontextmanager
-async def _server(folder: DataFolder) -> AsyncIterator[tuple[int, list[int]]]:
+async def _server(folder: DataFolder, iso_port: int) -> AsyncIterator[tuple[int, list[int]]]:
     """Yields the port, and a list that fills with samples of the process's resident memory."""
-    command = [*_LASTRO, "serve", "--sandbox", "--port", "0", "--data", str(folder.path)]
+    command = [*_LASTRO, "serve", "--sandbox", "--port", "0", "--iso-port", str(iso_port), "--data", str(folder.path)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=_ENVIRONMENT) as server:
         samples: list[int] = []
 

@@ -48,6 +48,7 @@ class Stage:
     plan: Plan
     folder: DataFolder
     port: int
+    iso_port: int
     traffic: Traffic
     database: Connection
     report: Report = field(default_factory=Report)

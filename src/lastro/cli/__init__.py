@@ -1,5 +1,6 @@
 """The `lastro` command. Each verb imports what it needs when it runs, which keeps `--help` quick."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 from cyclopts import App, CycloptsError, Parameter, validators
 
 from lastro.cli.options import BankOptions, ClientOptions, HttpOptions, KeyOptions, LedgerOptions
+from lastro.cli.verbs import cards, charges, pix, risk
 from lastro.values.errors import SetupError
 
 app = App(
@@ -20,6 +22,8 @@ keys = App(name="keys", help="Manage the keys that encrypt personal data.")
 imports = App(name="import", help="Load a file through a running server.")
 app.command(keys)
 app.command(imports)
+for group in (*risk.GROUPS, *pix.GROUPS, *charges.GROUPS, *cards.GROUPS):
+    app.command(group)
 
 
 @app.command
@@ -63,7 +67,7 @@ def verify(*, ledger: LedgerOptions | None = None, repair: bool = False, head: s
 @app.command
 def demo(*, client: ClientOptions | None = None) -> int:
     """Take a narrated tour of a running sandbox."""
-    from lastro.cli.touring import run
+    from lastro.cli.tour import run
 
     return run(client or ClientOptions())
 
@@ -154,6 +158,8 @@ def bench(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names have accents, and some terminals have none
     try:
         sys.exit(app(exit_on_error=False))
     except CycloptsError:  # already explained on standard error

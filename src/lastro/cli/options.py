@@ -52,6 +52,8 @@ class HttpOptions:
     """Beyond loopback it needs TLS, or --behind-proxy."""
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000
     """0 picks a free one."""
+    iso_port: Annotated[int | None, Parameter(validator=validators.Number(gte=0, lte=65535))] = None
+    """Also answer the card network here, in ISO 8583."""
     tls_cert: Path | None = None
     """Serve TLS 1.3 with this PEM certificate chain."""
     tls_key: Path | None = None

@@ -6,12 +6,12 @@ from ipaddress import ip_address, ip_network
 import uvloop
 
 from lastro.cli.options import BankOptions, HttpOptions
-from lastro.server.http import Listener
 from lastro.server.processes import Setup, serve, until_signalled, work
 from lastro.storage.folder import DataFolder
 from lastro.telemetry.logs import configure_logs
 from lastro.values.errors import SetupError
 from lastro.values.settings import Settings
+from lastro.web.listeners import Listener
 
 
 def run_server(bank: BankOptions, http: HttpOptions, *, as_worker: bool) -> int:
@@ -20,7 +20,9 @@ def run_server(bank: BankOptions, http: HttpOptions, *, as_worker: bool) -> int:
         host = ip_address("127.0.0.1" if http.host == "localhost" else http.host)
     except ValueError as error:
         raise SetupError(f"--host takes an IP address: {error}") from error
-    listener = Listener(host, http.port, http.tls_cert, http.tls_key, http.tls_client_ca, http.behind_proxy)
+    listener = Listener(
+        host, http.port, http.tls_cert, http.tls_key, http.tls_client_ca, http.behind_proxy, http.iso_port
+    )
 
     def announce(url: str) -> None:
         print(

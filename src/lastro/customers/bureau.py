@@ -34,8 +34,8 @@ class Bureau:
             url, timeout_seconds = provider.url, provider.timeout_seconds
             if api_key := (await self._bank.get(Keyring).read(provider.number)).get("api_key"):
                 headers["Authorization"] = f"Bearer {api_key}"
-        elif simulators := self._bank.settings.simulators_url:
-            url, timeout_seconds = f"{simulators}/bureau/checks", _SIMULATOR_TIMEOUT_SECONDS
+        elif simulator := self._bank.simulator_urls.get("bureau"):
+            url, timeout_seconds = f"{simulator}/checks", _SIMULATOR_TIMEOUT_SECONDS
         else:
             return None
         withheld = () if check.kind == CheckKind.IDENTITY else ("documents",)

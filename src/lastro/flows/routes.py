@@ -8,6 +8,7 @@ from lastro.storage.signals import FLOW_STARTED
 from lastro.values.clock import Instant
 from lastro.values.errors import InvalidRequest
 from lastro.web.calls import Call
+from lastro.web.context import OnClockMoved
 from lastro.web.inputs import Body
 from lastro.web.routing import Routes
 
@@ -57,5 +58,7 @@ async def advance_clock(call: Call, body: ClockAdvance) -> Clock:
             raise InvalidRequest(
                 "`advance_seconds`: the clock may be at most 1,000 years ahead.", field="advance_seconds"
             )
+        for hook in call.bank.extensions(OnClockMoved):
+            hook.tell(call.bank, ahead)
         await connection.execute("select pg_notify($1, '')", FLOW_STARTED)
         return Clock(await connection.fetchval("select log_time()"))

@@ -196,6 +196,13 @@ class StatementLine(msgspec.Struct, frozen=True):
     counterparty: int | None
 
 
+class Fee(msgspec.Struct, frozen=True, gc=False):
+    """Held, posted and released together with its principal."""
+
+    amount: int
+    destination: int
+
+
 class Hold(msgspec.Struct, frozen=True, gc=False):
     number: int
     created_at: datetime
@@ -204,6 +211,8 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
     source: int
     destination: int
     amount: int
+    fee: int
+    fee_destination: int | None
     captured: int
     version: int
     currency: str
@@ -238,3 +247,4 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     amount: int
     version: int
     status: BlockStatus
+    owner: str | None

@@ -23,11 +23,19 @@ class Faults:
         for path in self._folder.iterdir():
             path.unlink(missing_ok=True)
 
-    async def strike(self, target: str) -> str | None:
-        """Fails a request as the target's fault says. Returns the code of a `reject:CODE` fault."""
+    def current(self, target: str) -> str | None:
         try:
-            fault = (self._folder / target).read_text(encoding="ascii")
+            return (self._folder / target).read_text(encoding="ascii")
         except FileNotFoundError:
+            return None
+
+    async def strike(self, target: str) -> str | None:
+        """Fails a request that has no effect as the target's fault says. Returns the code of a `reject:CODE` fault."""
+        fault = self.current(target)
+        if fault is None or fault in ("duplicate", "reorder"):
+            return None
+        if fault.startswith("delay:"):
+            await asyncio.sleep(int(fault.removeprefix("delay:")) / 1000)
             return None
         if fault.startswith("reject:"):
             return fault.removeprefix("reject:")

@@ -1,22 +1,18 @@
-"""Serves the simulators, on a loopback port of their own."""
+"""Serving a simulator, on a loopback port of its own."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from lastro.sandbox.bureau import BureauSimulator
-from lastro.sandbox.faults import Faults
-
 
 @asynccontextmanager
-async def serving_simulators(faults: Faults) -> AsyncIterator[str]:
-    application = web.Application()
-    application.router.add_post("/bureau/checks", BureauSimulator(faults).check)
+async def serving(application: web.Application, *, port: int = 0) -> AsyncIterator[str]:
+    """Yields its URL."""
     runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
         yield f"http://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()

@@ -7,8 +7,6 @@ from dataclasses import replace
 from lastro.access.keyring import Keyring
 from lastro.access.master_keys import KeyFile, master_key_at
 from lastro.app import CONTEXTS
-from lastro.sandbox.faults import Faults
-from lastro.sandbox.simulators import serving_simulators
 from lastro.storage.folder import DataFolder
 from lastro.storage.idempotency import Claims
 from lastro.storage.shard import Shard
@@ -26,14 +24,13 @@ async def open_bank(
     shard: Shard, keyring: Keyring, folder: DataFolder, settings: Settings, contexts: Sequence[Context] = CONTEXTS
 ) -> AsyncIterator[Bank]:
     async with AsyncExitStack() as stack:
-        faults = Faults(folder.sandbox) if settings.sandbox else None
-        if faults:
-            settings = replace(settings, simulators_url=await stack.enter_async_context(serving_simulators(faults)))
-        bank = Bank(shard, contexts, settings)
+        bank = Bank(shard, contexts, replace(settings, sandbox_folder=folder.sandbox if settings.sandbox else None))
+        bank.provide(keyring)
+        bank.provide(Claims(keyring.digest("idempotency", "")))
+        for on_open in (on_open for context in contexts for on_open in context.on_open):
+            await stack.enter_async_context(on_open(bank))
         await stack.enter_async_context(bank.connections)
         await stack.enter_async_context(bank.work)
-        for service in (keyring, Claims(keyring.digest("idempotency", "")), faults):
-            bank.provide(service)
         for job in (job for context in contexts for job in context.jobs if job.everywhere):
             await job.run(bank)
         yield bank

@@ -10,7 +10,7 @@ from typing import Any
 
 from lastro.access.api_keys import ensure_admin_key
 from lastro.server.banks import open_bank, open_keyring
-from lastro.server.http import Listener, serving_http
+from lastro.server.http import serving_http
 from lastro.server.jobs import repeating, running_jobs
 from lastro.storage.cluster import Cluster
 from lastro.storage.folder import DataFolder, write_private
@@ -20,6 +20,7 @@ from lastro.telemetry.logs import log_fault
 from lastro.values.errors import OutcomeUnknown, SetupError, Unavailable
 from lastro.values.settings import Settings
 from lastro.web.context import Bank
+from lastro.web.listeners import Listener
 
 
 @dataclass(frozen=True)

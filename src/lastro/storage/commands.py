@@ -107,6 +107,8 @@ def settle(draft: Draft, command: Command[Result]) -> Result | Replay | Problem:
     mark = draft.mark()
     try:
         result: Any = command.decide(draft)
+        if draft.reserved:
+            raise RuntimeError("a reserved number was never saved, which would leave a gap in the log")
         if claim:
             _record(draft, SettledKey(result.number, claim.key, claim.fingerprint, command.kind.prefix, None))
         if command.act:

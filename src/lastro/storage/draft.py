@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -30,6 +31,7 @@ class Draft:
         self.next_position = head.position + 1
         self.rows: defaultdict[Keyed[Any], dict[Any, Any]] = defaultdict(dict)
         """Loaded rows by key. None is a row known not to exist."""
+        self.reserved: set[int] = set()
         self.head = head
         self._appended: defaultdict[Table[Any], list[Any]] = defaultdict(list)
         self._replaced: defaultdict[Table[Any], list[Any]] = defaultdict(list)
@@ -87,9 +89,22 @@ class Draft:
     def save(
         self, table: Logged[Row], row: Row, change: str, *, account: int | None = None, text: Text = NO_TEXT
     ) -> None:
-        """Puts a resource's row, and emits its event. A new resource's number is `next_position`."""
+        """Puts a resource's row, and emits its event. A new resource's number is `next_position`, or a reserved one."""
+        number = table.key_of(row)
         self.put(table, row)
-        self.emit(f"{table.resource}.{change}", table.kind, table.key_of(row), row, account=account, text=text)
+        resume_at = self.next_position
+        if is_reserved := number in self.reserved:
+            self.reserved.remove(number)
+            self.next_position = number
+        self.emit(f"{table.resource}.{change}", table.kind, number, row, account=account, text=text)
+        if is_reserved:
+            self.next_position = resume_at
+
+    def reserve_number(self) -> int:
+        """For a resource whose id is needed, as an owner, before its row is known. The same command must save it."""
+        self.reserved.add(self.next_position)
+        self.next_position += 1
+        return self.next_position - 1
 
     def append(self, table: Table[Row], row: Row) -> None:
         """Inserts a row that will never change."""
@@ -127,6 +142,7 @@ class Draft:
 
     def rewind(self, mark: Mark) -> None:
         grown, overwritten, self.next_position = mark
+        self.reserved = {number for number in self.reserved if number < self.next_position}
         while len(self._grown) > grown:
             self._grown.pop().pop()
         while len(self._overwritten) > overwritten:
@@ -156,6 +172,7 @@ class Draft:
         writes = self.take_writes()
         position = self.next_position - 1
         if position > self.head.position:
+            self._chained[EVENTS.name].sort(key=attrgetter("position"))  # reserved positions are filled late
             self.head = Commit(
                 position, self.now, ENCODING, chain_hash(self.head.hash, position, self.now, self._chained)
             )

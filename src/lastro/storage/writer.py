@@ -15,6 +15,7 @@ from lastro.values.errors import OutcomeUnknown, Problem, Unavailable
 
 QUEUE_WEIGHT = 50 * COMMIT_WEIGHT
 QUEUE_TIMEOUT_SECONDS = 5.0
+_URGENCY_SECONDS = 5.0
 
 
 class Priority(IntEnum):
@@ -42,6 +43,12 @@ class Writer:
         self._queued_weight = 0
         self._draining: asyncio.Task[None] | None = None
         self._closed = False
+        self._urgent_until = 0.0
+
+    @property
+    def commit_weight(self) -> int:
+        """Commits are kept short for a while after an urgent command, since the next one must wait for them."""
+        return COMMIT_WEIGHT // 4 if time.monotonic() < self._urgent_until else COMMIT_WEIGHT
 
     def submit(
         self,
@@ -56,6 +63,8 @@ class Writer:
         room = QUEUE_WEIGHT * 4 // 5 if priority is Priority.BULK else QUEUE_WEIGHT
         if self._closed or self._queued_weight + weight > room:
             raise Unavailable
+        if priority is Priority.URGENT:
+            self._urgent_until = time.monotonic() + _URGENCY_SECONDS
         loop = asyncio.get_running_loop()
         outcomes = loop.create_future()
         self._queues[priority].append(_Ticket(commands, weight, time.monotonic() + timeout_seconds, outcomes))
@@ -107,9 +116,9 @@ class Writer:
     def _take(self) -> list[_Ticket]:
         taken: list[_Ticket] = []
         weight = 0
-        now = time.monotonic()
+        now, most = time.monotonic(), self.commit_weight
         for queue in self._queues:
-            while queue and weight < COMMIT_WEIGHT:
+            while queue and weight < most:
                 alone = queue[0].commands[0].runs_alone
                 if alone and taken:
                     return taken

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -11,5 +12,5 @@ class Settings:
     webhook_networks: Sequence[IPv4Network | IPv6Network] = ()
     """Private networks to which webhooks may be sent."""
     retention_years: int = 10
-    simulators_url: str | None = None
-    """Where this process's simulators listen, in a sandbox."""
+    sandbox_folder: Path | None = None
+    """Where a sandbox's simulators keep their state."""

@@ -1,14 +1,16 @@
 """What a context exports, and the running bank that contexts make together."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from lastro.storage.books.model import Books
 from lastro.storage.shard import Shard
 from lastro.values.settings import Settings
 from lastro.web.events import Publisher
+from lastro.web.listeners import Listener
 from lastro.web.routing import Route
 
 Service = TypeVar("Service")
@@ -26,6 +28,13 @@ class Job:
 
 
 @dataclass(frozen=True)
+class OnClockMoved:
+    """Told how far ahead a sandbox's clock now is."""
+
+    tell: Callable[["Bank", timedelta], None]
+
+
+@dataclass(frozen=True)
 class Context:
     routes: Sequence[Route] = ()
     sandbox_routes: Sequence[Route] = ()
@@ -33,6 +42,10 @@ class Context:
     """The public event types. All others are internal."""
     books: Books = field(default_factory=Books)
     jobs: Sequence[Job] = ()
+    on_open: Sequence[Callable[["Bank"], AbstractAsyncContextManager[object]]] = ()
+    """Entered by every process, before its jobs."""
+    on_serve: Sequence[Callable[["Bank", Listener], AbstractAsyncContextManager[object]]] = ()
+    """Entered by a process that serves the API, for a listener of the context's own."""
     extensions: Sequence[object] = ()
     """Kinds of flow and of case, personal data and the like: the only way from a lower context to a higher one."""
 
@@ -47,6 +60,8 @@ class Bank:
         # When the process stops, work under way ends first, and then the connections that it uses.
         self.work = AsyncExitStack()
         self.connections = AsyncExitStack()
+        self.simulator_urls: dict[str, str] = {}
+        """In a sandbox, where each simulator listens, by its fault target."""
         self.publishers = {name: publisher for context in contexts for name, publisher in context.events.items()}
         self.routes = [
             route

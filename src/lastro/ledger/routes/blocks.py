@@ -46,7 +46,9 @@ async def place_block(call: Call, id: str, body: NewBlock) -> views.Block:
     return views.block(await call.run(command, recall=store.read_blocks))
 
 
-@routes.post("/v1/blocks/{id}/release", scope=WRITE, status=200, refusals=[refusals.BlockNotActive])
+@routes.post(
+    "/v1/blocks/{id}/release", scope=WRITE, status=200, refusals=[refusals.BlockNotActive, refusals.OwnedElsewhere]
+)
 async def release_block(call: Call, id: str, body: BlockRelease) -> views.Block:
     return views.block(await call.run(ReleaseBlock(BLOCK.parse(id), body.reason), recall=store.read_blocks))
 

@@ -5,8 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from lastro.ledger.model import ACCOUNT, Fee
 from lastro.storage.texts import NO_TEXT, Text
-from lastro.web.inputs import Body, Description, Metadata, Reference, check_json, check_text
+from lastro.values.money import Amount
+from lastro.web.inputs import Body, Description, Id, Metadata, Reference, check_json, check_text
 
 READ = "ledger:read"
 WRITE = "ledger:write"
@@ -38,3 +40,14 @@ class DescribedBody(LabelledBody, kw_only=True):
 
 class PostingBody(DescribedBody, kw_only=True):
     value_date: Annotated[date, Meta(description="By default, the day in São Paulo.")] | None = None
+
+
+class NewFee(Body):
+    """Held, posted and released together with the principal."""
+
+    amount: Amount
+    destination: Id
+
+    @property
+    def fee(self) -> Fee:
+        return Fee(self.amount, ACCOUNT.parse(self.destination))

@@ -6,7 +6,7 @@ from typing import Self
 from lastro.ledger.model import Posting
 from lastro.ledger.refusals import BatchAborted
 from lastro.ledger.service.postings import Transfer
-from lastro.storage.commands import COMMIT_WEIGHT, Command, earlier_answer, load_all, record_refusal, settle
+from lastro.storage.commands import Command, earlier_answer, load_all, record_refusal, settle
 from lastro.storage.draft import Draft
 from lastro.storage.idempotency import Replay
 from lastro.storage.writer import Priority, Writer
@@ -22,7 +22,7 @@ async def run_in_order(writer: Writer, items: Sequence[Item]) -> list[Outcome]:
     outcomes: list[Outcome] = []
     while len(outcomes) < len(transfers):
         try:
-            outcomes += await writer.submit(transfers[len(outcomes) :][:COMMIT_WEIGHT], priority=Priority.BULK)
+            outcomes += await writer.submit(transfers[len(outcomes) :][: writer.commit_weight], priority=Priority.BULK)
         except Unavailable:
             break
         if isinstance(outcomes[-1], Unavailable | OutcomeUnknown):

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 from msgspec.structs import replace
 
 from lastro.ledger import refusals
-from lastro.ledger.model import BLOCK, Block, BlockStatus
+from lastro.ledger.model import BLOCK, Block, BlockStatus, require_owner
 from lastro.ledger.service.states import change_reserves, load_states
 from lastro.ledger.store.accounts import ACCOUNT_STATES
 from lastro.ledger.store.tables import BLOCKS
@@ -26,6 +26,7 @@ class PlaceBlock(Command[Described[Block]]):
     account: int
     amount: int
     text: Text
+    owner: str | None = None
 
     kind: ClassVar[IdKind] = BLOCK
 
@@ -38,7 +39,9 @@ class PlaceBlock(Command[Described[Block]]):
         account.require_not_ended()
         if account.blocked + self.amount > MAX_AMOUNT:
             raise refusals.BalanceOverflow(account.id)
-        block = Block(draft.next_position, draft.now, None, self.account, self.amount, 1, BlockStatus.ACTIVE)
+        block = Block(
+            draft.next_position, draft.now, None, self.account, self.amount, 1, BlockStatus.ACTIVE, self.owner
+        )
         _save(draft, block, self.text)
         return Described(block.number, block, self.text)
 
@@ -46,6 +49,7 @@ class PlaceBlock(Command[Described[Block]]):
 class ReleaseBlock(Command[Described[Block]]):
     number: int
     reason: str | None
+    owner: str | None = None
 
     kind: ClassVar[IdKind] = BLOCK
 
@@ -58,6 +62,7 @@ class ReleaseBlock(Command[Described[Block]]):
 
     def decide(self, draft: Draft) -> Described[Block]:
         block = draft.find(BLOCKS, self.number)
+        require_owner(block.owner, self.owner)
         if block.status != BlockStatus.ACTIVE:
             raise refusals.BlockNotActive(BLOCK.format(self.number))
         block = replace(block, status=BlockStatus.RELEASED, ended_at=draft.now, version=block.version + 1)

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
+from lastro.access.keyring import Keyring
 from lastro.ledger import refusals
-from lastro.ledger.model import HOLD, TRANSACTION, Hold, HoldStatus, Posting, require_owner, require_pair
+from lastro.ledger.model import HOLD, TRANSACTION, Fee, Hold, HoldStatus, Posting, require_owner, require_pair
 from lastro.ledger.service.postings import post
 from lastro.ledger.service.states import change_reserves, load_states, named_account
+from lastro.ledger.service.suspense import load_suspense, post_unrefusable
 from lastro.ledger.store.holds import lapsed_holds
 from lastro.ledger.store.tables import HOLDS
 from lastro.storage.commands import Command, Result
@@ -29,6 +32,18 @@ def _save(draft: Draft, before: Hold | None, hold: Hold, text: Text = NO_TEXT) -
     draft.save(HOLDS, hold, event, account=hold.source, text=text)
 
 
+def require_can_hold(draft: Draft, source: int, destination: int, amount: int, fee: Fee | None = None) -> None:
+    """Raises whatever a transfer of the amount and its fee would."""
+    payer = named_account(draft, source)
+    total = amount + (fee.amount if fee else 0)
+    for payee in [named_account(draft, number) for number in (destination, *([fee.destination] if fee else []))]:
+        require_pair(payer, payee)
+        payer.require_status_for(-total)
+        payee.require_status_for(total)
+    payer.require_in_range(posted=payer.posted, in_holds=payer.in_holds + total)
+    payer.require_funds(total)
+
+
 class PlaceHold(Command[Described[Hold]]):
     source: int
     destination: int
@@ -36,20 +51,22 @@ class PlaceHold(Command[Described[Hold]]):
     expires_in_seconds: int | None = None
     text: Text = NO_TEXT
     owner: str | None = None
+    fee: Fee | None = None
+    """On top of the amount."""
+    forced: bool = False
+    """Promised outside already, so neither funds nor status refuse it."""
 
     kind: ClassVar[IdKind] = HOLD
 
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
         await load_states(draft, [number for command in commands for number in (command.source, command.destination)])
+        await load_states(draft, [command.fee.destination for command in commands if command.fee])
 
     def decide(self, draft: Draft) -> Described[Hold]:
-        source, destination = named_account(draft, self.source), named_account(draft, self.destination)
-        require_pair(source, destination)
-        source.require_status_for(-self.amount)
-        destination.require_status_for(self.amount)
-        source.require_in_range(posted=source.posted, in_holds=source.in_holds + self.amount)
-        source.require_funds(self.amount)
+        source, fee = named_account(draft, self.source), self.fee
+        if not self.forced:
+            require_can_hold(draft, self.source, self.destination, self.amount, fee)
         hold = Hold(
             number=draft.next_position,
             created_at=draft.now,
@@ -57,7 +74,9 @@ class PlaceHold(Command[Described[Hold]]):
             ended_at=None,
             source=self.source,
             destination=self.destination,
-            amount=self.amount,
+            amount=self.amount + (fee.amount if fee else 0),
+            fee=fee.amount if fee else 0,
+            fee_destination=fee.destination if fee else None,
             captured=0,
             version=1,
             currency=source.currency,
@@ -78,7 +97,8 @@ class _OnHold(Command[Result], kw_only=True):
         await draft.load(HOLDS, numbers)
         await draft.load(TEXTS, numbers)
         holds = filter(None, [draft.get(HOLDS, number) for number in numbers])
-        await load_states(draft, [account for hold in holds for account in (hold.source, hold.destination)])
+        accounts = [account for hold in holds for account in (hold.source, hold.destination, hold.fee_destination)]
+        await load_states(draft, filter(None, accounts))
 
     def open_hold(self, draft: Draft) -> Hold:
         hold = draft.find(HOLDS, self.number)
@@ -93,8 +113,17 @@ class CaptureHold(_OnHold[Posting], kw_only=True):
     final: bool = True
     text: Text = NO_TEXT
     value_date: date | None = None
+    transaction_type: str = "capture"
+    unrefusable_with: Keyring | None = None
+    """For money that has already moved outside: what cannot land then goes to suspense, with a case."""
 
     kind: ClassVar[IdKind] = TRANSACTION
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await super().load(draft, commands)
+        holds = [draft.get(HOLDS, command.number) for command in commands if command.unrefusable_with]
+        await load_suspense(draft, [hold.source for hold in holds if hold])
 
     def decide(self, draft: Draft) -> Posting:
         hold = self.open_hold(draft)
@@ -107,20 +136,43 @@ class CaptureHold(_OnHold[Posting], kw_only=True):
             after = replace(hold, version=hold.version + 1)
         _save(draft, hold, replace(after, captured=hold.captured + amount))
         inherited = draft.text(self.number)
-        return post(
-            draft,
-            [(named_account(draft, hold.source), -amount), (named_account(draft, hold.destination), amount)],
-            transaction_type="capture",
-            text=Text(
-                description=self.text.description or inherited.description,
-                reference=self.text.reference or inherited.reference,
-                metadata=self.text.metadata or inherited.metadata,
-            ),
+        text = Text(
+            description=self.text.description or inherited.description,
+            reference=self.text.reference or inherited.reference,
+            metadata=self.text.metadata or inherited.metadata,
+        )
+        fee = min(amount, max(0, hold.fee - hold.captured))
+        parts = (hold.source, -amount), (hold.destination, amount - fee), (hold.fee_destination or 0, fee)
+        # Funds were checked when the hold was placed.
+        poster = (
+            partial(post_unrefusable, draft, self.unrefusable_with)
+            if self.unrefusable_with
+            else partial(post, draft, check_funds=False)
+        )
+        return poster(
+            [(named_account(draft, account), part) for account, part in parts if part],
+            transaction_type=self.transaction_type,
+            text=text,
             value_date=self.value_date,
             owner=self.owner,
             hold=self.number,
-            check_funds=False,  # they were checked when the hold was placed
         )
+
+
+class ResizeHold(_OnHold[Described[Hold]], kw_only=True):
+    remaining: int
+    """What stays held. To hold nothing, release it."""
+    forced: bool = False
+
+    kind: ClassVar[IdKind] = HOLD
+
+    def decide(self, draft: Draft) -> Described[Hold]:
+        hold = self.open_hold(draft)
+        if self.remaining > hold.remaining and not self.forced:
+            require_can_hold(draft, hold.source, hold.destination, self.remaining - hold.remaining)
+        resized = replace(hold, amount=hold.captured + self.remaining, version=hold.version + 1)
+        _save(draft, hold, resized)
+        return Described(self.number, resized, draft.text(self.number))
 
 
 class ReleaseHold(_OnHold[Described[Hold]], kw_only=True):

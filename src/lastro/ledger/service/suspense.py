@@ -1,6 +1,7 @@
 """Postings that cannot be refused. What cannot land waits in a suspense account, with a case."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import date
 from typing import ClassVar, Self
 
 from lastro.access.keyring import Keyring
@@ -14,7 +15,7 @@ from lastro.ledger.service.states import load_states, named_account
 from lastro.ledger.store.accounts import ACCOUNT_STATES
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
-from lastro.storage.texts import Text
+from lastro.storage.texts import NO_TEXT, Text
 from lastro.values.ids import IdKind
 from lastro.web.context import Bank
 
@@ -42,9 +43,54 @@ def internal_account(draft: Draft, role: str, currency: str) -> AccountState:
     return named_account(draft, draft.get(ACCOUNT_BY_REFERENCE, opening.text.reference) or opening.decide(draft).number)
 
 
-class ForceTransfer(Command[Posting]):
-    """Money that has already moved outside. Funds are not checked."""
+async def load_suspense(draft: Draft, accounts: Iterable[int]) -> None:
+    """What `post_unrefusable` needs, besides the states of these accounts, which must be loaded first."""
+    states = filter(None, [draft.get(ACCOUNT_STATES, number) for number in accounts])
+    await load_internal_accounts(draft, [(role, one.currency) for one in states for role in _SUSPENSE_ROLES.values()])
 
+
+def post_unrefusable(
+    draft: Draft,
+    keyring: Keyring,
+    intended: Sequence[Leg],
+    *,
+    transaction_type: str,
+    text: Text = NO_TEXT,
+    value_date: date | None = None,
+    owner: str | None = None,
+    hold: int | None = None,
+) -> Posting:
+    """Money that has already moved outside. Funds are not checked, and an entry that cannot land goes to suspense."""
+    legs = [_landing(draft, leg) for leg in intended]
+    diverted = [(leg, landed) for leg, (landed, _) in zip(intended, legs, strict=True) if landed is not leg[0]]
+    posting = post(
+        draft,
+        legs,
+        transaction_type=transaction_type,
+        text=text,
+        value_date=value_date,
+        # Reversing it by hand, and then resolving its case, would move the same money twice.
+        owner=owner or (LEDGER_OWNER if diverted else None),
+        hold=hold,
+        check_funds=False,
+    )
+    for (account, amount), suspense in diverted:
+        evidence = {"account": account.id, "status": account.status, "suspense_account": suspense.id, "amount": amount}
+        open_case(draft, keyring, SUSPENSE.name, subject=TRANSACTION.format(posting.number), evidence=evidence)
+    return posting
+
+
+def _landing(draft: Draft, leg: Leg) -> Leg:
+    account, amount = leg
+    try:
+        account.require_status_for(amount)
+        account.require_in_range(posted=account.posted + amount, in_holds=account.in_holds)
+    except refusals.OF_POSTING:
+        return internal_account(draft, _SUSPENSE_ROLES[amount > 0], account.currency), amount
+    return leg
+
+
+class ForceTransfer(Command[Posting]):
     keyring: Keyring
     transfer: Transfer
     transaction_type: str = "forced"
@@ -54,46 +100,21 @@ class ForceTransfer(Command[Posting]):
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
         await Transfer.load(draft, [command.transfer for command in commands])
-        sources = filter(None, [draft.get(ACCOUNT_STATES, command.transfer.source) for command in commands])
-        await load_internal_accounts(
-            draft, [(role, one.currency) for one in sources for role in _SUSPENSE_ROLES.values()]
-        )
+        await load_suspense(draft, [command.transfer.source for command in commands])
 
     def decide(self, draft: Draft) -> Posting:
         transfer = self.transfer
         source, destination = named_account(draft, transfer.source), named_account(draft, transfer.destination)
         require_pair(source, destination)
-        intended = [(source, -transfer.amount), (destination, transfer.amount)]
-        legs = [self._landing(draft, leg) for leg in intended]
-        diverted = [(leg, landed) for leg, (landed, _) in zip(intended, legs, strict=True) if landed is not leg[0]]
-        posting = post(
+        return post_unrefusable(
             draft,
-            legs,
+            self.keyring,
+            [(source, -transfer.amount), (destination, transfer.amount)],
             transaction_type=self.transaction_type,
             text=transfer.text,
             value_date=transfer.value_date,
-            # Reversing it by hand, and then resolving its case, would move the same money twice.
-            owner=transfer.owner or (LEDGER_OWNER if diverted else None),
-            check_funds=False,
+            owner=transfer.owner,
         )
-        for (account, amount), suspense in diverted:
-            evidence = {
-                "account": account.id,
-                "status": account.status,
-                "suspense_account": suspense.id,
-                "amount": amount,
-            }
-            open_case(draft, self.keyring, SUSPENSE.name, subject=TRANSACTION.format(posting.number), evidence=evidence)
-        return posting
-
-    def _landing(self, draft: Draft, leg: Leg) -> Leg:
-        account, amount = leg
-        try:
-            account.require_status_for(amount)
-            account.require_in_range(posted=account.posted + amount, in_holds=account.in_holds)
-        except refusals.OF_POSTING:
-            return internal_account(draft, _SUSPENSE_ROLES[amount > 0], account.currency), amount
-        return leg
 
 
 class _ClearSuspense(Command[Posting]):

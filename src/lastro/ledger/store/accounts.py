@@ -54,8 +54,8 @@ _PAST_AMOUNTS = """
         coalesce(
             (select balance_after from entries where account = $1 and position <= $2 order by position desc limit 1),
             0),
-        (select coalesce(sum(amount - (
-             select (data ->> 'captured')::bigint from events
+        (select coalesce(sum((
+             select (data ->> 'amount')::bigint - (data ->> 'captured')::bigint from events
              where subject = holds.number and position <= $2 and starts_with(type, 'hold.')
              order by position desc limit 1)), 0)::bigint
          from holds

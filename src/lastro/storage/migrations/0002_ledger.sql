@@ -65,6 +65,8 @@ create table holds (
     source bigint not null,
     destination bigint not null,
     amount bigint not null,
+    fee bigint not null, -- the part of the amount that goes to fee_destination, with the first capture
+    fee_destination bigint,
     captured bigint not null check (captured between 0 and amount),
     version bigint not null,
     currency text not null,
@@ -84,7 +86,8 @@ create table blocks (
     account bigint not null,
     amount bigint not null,
     version bigint not null,
-    status text not null
+    status text not null,
+    owner text -- the id of the resource, in another context, that alone may release it
 );
 create index blocks_by_account on blocks (account, number);
 

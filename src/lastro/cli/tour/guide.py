@@ -1,0 +1,67 @@
+"""Sends the tour's requests, and narrates them."""
+
+import asyncio
+import secrets
+import uuid
+
+from rich.console import Console
+
+from lastro.cli.remote import Json, Remote
+from lastro.values.errors import SetupError
+from lastro.values.money import format_reais
+from lastro.values.tax_ids import with_check_digits
+
+
+class Guide:
+    def __init__(self, server: Remote) -> None:
+        self._server = server
+        self.console = Console(highlight=False, markup=False)
+
+    def chapter(self, title: str, story: str) -> None:
+        self.console.print(f"\n{title}", style="bold")
+        self.console.print(story)
+
+    def say(self, line: str) -> None:
+        self.console.print(f"  {line}")
+
+    async def get(self, path: str) -> Json:
+        return await self._send("GET", path, None, None, expect=200)
+
+    async def post(self, path: str, body: Json, *, key: str | None = None, expect: int = 201) -> Json:
+        answer = await self._send("POST", path, body, key or str(uuid.uuid4()), expect=expect)
+        self.console.print(
+            f"  POST {path} -> {expect} {answer.get('id') or answer['code']}", style="dim", soft_wrap=True
+        )
+        return answer
+
+    async def show_balance(self, account: Json) -> None:
+        balance = await self.get(f"/v1/accounts/{account['id']}/balance")
+        amounts = ", ".join(f"{name} {format_reais(balance[name])}" for name in ("posted", "held", "available"))
+        self.say(f"{account['name']}: {amounts}")
+
+    async def _send(self, method: str, path: str, body: Json | None, key: str | None, *, expect: int) -> Json:
+        status, answer = await self._server.send(method, path, body, key=key)
+        if status != expect:
+            raise SetupError(f"{method} {path} answered {status}, not {expect}: {answer.get('detail', answer)}")
+        return answer
+
+    async def wait_for_status(self, customer: Json, status: str) -> None:
+        for _ in range(300):
+            events = await self.get(f"/v1/events?resource={customer['id']}")
+            if events["data"][-1]["data"]["status"] == status:
+                self.say(f"{customer['id']} is now {status}.")
+                return
+            await asyncio.sleep(0.1)
+        raise SetupError(f"{customer['id']} did not become {status}. Is a sandbox fault on, or no worker running?")
+
+    async def apply(self, name: str) -> Json:
+        tax_id = with_check_digits(f"{secrets.randbelow(10**9):09}")
+        return await self.post("/v1/customers", {"name": name, "tax_id": tax_id})
+
+    async def funded_customer(self, name: str, *, amount: int) -> Json:
+        customer, cash = await self.apply(name), await self.post("/v1/accounts", {"name": "Cash", "kind": "system"})
+        await self.wait_for_status(customer, "active")
+        await self.post(
+            "/v1/transfers", {"source": cash["id"], "destination": customer["account_id"], "amount": amount}
+        )
+        return customer

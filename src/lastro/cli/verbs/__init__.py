@@ -1,0 +1,1 @@
+"""The verbs of each rail. They import what they need when they run, which keeps `--help` quick."""
