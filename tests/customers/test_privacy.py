@@ -10,9 +10,10 @@ DETAILS = {"tax_id": "123.456.789-09", "email": "ana@example.com", "phone": "+55
 async def test_every_table_says_how_it_is_exported_and_erased(bank):
     query = """
         select relname from pg_class
-        where relnamespace = 'lastro'::regnamespace and relkind in ('r', 'p') and not relispartition
+        where relnamespace::regnamespace::text not in ('pg_catalog', 'information_schema')
+          and relkind in ('r', 'p') and not relispartition
     """
-    declared = [table for holder in bank.inside.extensions(PersonalData) for table in holder.tables]
+    declared = [table.rpartition(".")[2] for holder in bank.inside.extensions(PersonalData) for table in holder.tables]
     assert sorted(declared) == sorted(name for (name,) in await bank.database.fetch(query))
 
 

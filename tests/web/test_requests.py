@@ -1,11 +1,10 @@
+import asyncio
 import re
 
-import pytest
-
-from lastro.app import CONTEXTS
 from lastro.ledger import views
-from lastro.web import application
-from tests.support.api import item, movement
+from lastro.web import bodies
+from tests.support.api import eventually, item, movement
+from tests.support.bank import running_bank
 
 
 def nested(levels):
@@ -75,22 +74,34 @@ async def test_a_body_past_the_limit_is_refused_whether_or_not_it_declares_its_l
         assert (await bank.post("/v1/accounts", data=wrap(padded + b" " * 20_000))).problem == (413, "body_too_large")
 
 
-async def test_large_bodies_share_a_bounded_allowance(bank, monkeypatch):
-    allowance = application._Allowance()
-    monkeypatch.setattr(allowance, "bytes_left", 10_000)
-    route = next(route for context in CONTEXTS for route in context.routes if route.path.endswith("/batch"))
-    assert application._reserve(allowance, route, 6000) == 6000
-    with pytest.raises(application.errors.Unavailable):
-        application._reserve(allowance, route, 6000)
-    padded = b'{"items": [1]' + b" " * 1_000_000 + b"}"
-    for _ in range(application.BODY_BYTES_IN_FLIGHT // len(padded) + 2):  # each answer gives its share back
-        assert (await bank.post("/v1/transfers/batch", data=padded)).status == 200
+async def test_large_bodies_share_a_bounded_allowance_which_small_ones_never_need(database_url, monkeypatch):
+    monkeypatch.setattr(bodies, "BYTES_IN_FLIGHT", 100_000)
+    padded, finish = b'{"name": "Ana"' + b" " * 70_000, asyncio.Event()
+
+    async def stalling():
+        yield padded
+        await finish.wait()
+        yield b"}"
+
+    async with running_bank(database_url) as bank:
+        held = asyncio.ensure_future(bank.post("/v1/accounts", data=stalling()))
+        await asyncio.sleep(0.5)
+
+        async def refused():
+            return held.done() or (await bank.post("/v1/accounts", data=padded + b"}")).status == 503
+
+        await eventually(refused)
+        assert (await bank.post("/v1/accounts", {"name": "Ana"})).status == 201
+        finish.set()
+        await held
+        for _ in range(5):  # each answer gives its share back
+            assert (await bank.post("/v1/accounts", data=padded + b"}")).status == 201
 
 
 async def test_every_route_refuses_a_missing_key_and_a_wrong_scope(bank):
     keys = {scope: (await bank.new_api_key(scope))["secret"] for scope in ("ledger:read", "flows:read")}
     assert len(bank.inside.routes) > 60
-    for route in bank.inside.routes:
+    for route in (route for route in bank.inside.routes if route.scope != "public"):
         path = re.sub(r"{.*?}", "x", route.path)
         for authorization in (None, "Bearer wrong", f"Basic {bank.api_key}"):
             answer = await bank.send(route.method, path, headers={"Authorization": authorization})

@@ -43,3 +43,19 @@ class Dependency:
             self._window = 1
             self._pause_seconds = min(LONGEST_PAUSE_SECONDS, self._pause_seconds * 2 or 0.5)
             self.paused_until = time.monotonic() + self._pause_seconds
+
+
+class Dependencies:
+    """This process's view of every outside system that it has called."""
+
+    def __init__(self, _bank: object) -> None:
+        self._by_name: dict[str, Dependency] = {}
+
+    def get(self, name: str, concurrency: int) -> Dependency:
+        if name not in self._by_name:
+            self._by_name[name] = Dependency(name, concurrency)
+        return self._by_name[name]
+
+    def is_open(self, name: str) -> bool:
+        """Whether its circuit is open. Between pauses it is not, so that new work can find out that it is back."""
+        return name in self._by_name and time.monotonic() < self._by_name[name].paused_until

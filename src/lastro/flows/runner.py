@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from lastro.flows.dependencies import Dependency
+from lastro.flows.dependencies import Dependencies, Dependency
 from lastro.flows.model import FLOWS, LEASE_MARGIN_SECONDS, Flow, FlowKind, Outcome, Report, kind_of
 from lastro.flows.service import ClaimDue, PassDeadline, RecordReport, Room
 from lastro.storage.signals import FLOW_STARTED, wait_for
@@ -34,7 +34,7 @@ class Runner:
     def __init__(self, bank: Bank) -> None:
         self._bank = bank
         self._kinds = {kind.name: kind for kind in bank.extensions(FlowKind)}
-        self._dependencies: dict[str, Dependency] = {}
+        self._dependencies = bank.get(Dependencies)
         self._attempts: set[asyncio.Task[None]] = set()
         self._wake = bank.shard.signals.subscribe(FLOW_STARTED)
         bank.work.push_async_callback(self._stop)
@@ -53,7 +53,7 @@ class Runner:
         wait_seconds = _LONGEST_WAIT_SECONDS
         for name, seconds in waiting:
             if kind := self._kinds.get(kind_of(name)):  # a newer release's flows are left to it
-                dependency = self._dependencies.setdefault(name, Dependency(name, kind.concurrency))
+                dependency = self._dependencies.get(name, kind.concurrency)
                 seconds = max(seconds, dependency.paused_until - time.monotonic())
                 if seconds > 0:
                     wait_seconds = min(wait_seconds, seconds)
@@ -63,7 +63,7 @@ class Runner:
         if not rooms:
             return wait_seconds
         for flow in await self._bank.shard.writer.execute(ClaimDue(rooms)):
-            self._dependencies[flow.dependency].in_flight += 1
+            self._dependency_of(flow).in_flight += 1
             self._attempts.add(attempt := asyncio.create_task(self._attempt(flow)))
             attempt.add_done_callback(self._attempts.discard)
         return 0
@@ -84,8 +84,11 @@ class Runner:
             if not commands or any(await self._bank.shard.writer.submit(commands, priority=Priority.BULK)):
                 return
 
+    def _dependency_of(self, flow: Flow) -> Dependency:
+        return self._dependencies.get(flow.dependency, self._kinds[flow.kind].concurrency)
+
     async def _attempt(self, flow: Flow) -> None:
-        kind, dependency = self._kinds[flow.kind], self._dependencies[flow.dependency]
+        kind, dependency = self._kinds[flow.kind], self._dependency_of(flow)
         try:
             async with asyncio.timeout(kind.timeout_seconds):
                 report = await kind.attempt(self._bank, flow)

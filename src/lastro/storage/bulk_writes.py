@@ -12,9 +12,9 @@ from lastro.storage.connections import Connection
 from lastro.storage.tables import Table
 
 _COLUMN_TYPES = """
-    select relname || '.' || attname, format_type(atttypid, null)
+    select relnamespace::regnamespace || '.' || relname || '.' || attname, format_type(atttypid, null)
     from pg_attribute join pg_class on pg_class.oid = attrelid
-    where relnamespace = 'lastro'::regnamespace and relkind in ('r', 'p') and not relispartition and attnum > 0
+    where relkind in ('r', 'p') and not relispartition and attnum > 0
 """
 # Arrays of these go as literals, which are ten times quicker to make than asyncpg's arrays.
 _INTEGER_TYPES = frozenset({"bigint", "smallint"})
@@ -44,7 +44,7 @@ class BulkWrites:
 
     def statement(self, rows: Mapping[Target, Sequence[Any]]) -> list[Any]:
         """The SQL, followed by its arguments."""
-        targets = tuple(sorted(rows, key=lambda target: (target.table.name, target.write)))
+        targets = tuple(sorted(rows, key=lambda target: (target.table.relation, target.write)))
         statement: list[Any] = [self._statement(targets)]
         for target in targets:
             if target.write is Write.DELETE:
@@ -55,7 +55,7 @@ class BulkWrites:
                 # A column travels as an array, or as one value if all rows share it, as they do in most columns.
                 if field != target.table.key and column[-1] == column[0] and column.count(column[0]) == len(column):
                     statement += None, column[0]
-                elif self._column_types[f"{target.table.name}.{field}"] in _INTEGER_TYPES:
+                elif self._column_types[f"{target.table.relation}.{field}"] in _INTEGER_TYPES:
                     statement += f"{{{msgspec.json.encode(column).decode()[1:-1]}}}", None
                 else:
                     statement += column, None
@@ -66,17 +66,19 @@ class BulkWrites:
         parameter = 1
         for table, write in targets:
             if write is Write.DELETE:
-                parts.append(f"write_{len(parts)} as (delete from {table.name} where {table.key} = any(${parameter}))")
+                parts.append(
+                    f"write_{len(parts)} as (delete from {table.relation} where {table.key} = any(${parameter}))"
+                )
                 parameter += 1
                 continue
             arrays, values = [], []
             for field in table.fields:
-                column_type = self._column_types[f"{table.name}.{field}"]
+                column_type = self._column_types[f"{table.relation}.{field}"]
                 sent_as = "::text" if column_type in _INTEGER_TYPES else ""
                 arrays.append(f'unnest(${parameter}{sent_as}::{column_type}[]) as "{field}"')
                 values.append(f'coalesce("{field}", ${parameter + 1}::{column_type})')
                 parameter += 2
-            insert = f"insert into {table.name} ({table.columns}) select {', '.join(values)}"
+            insert = f"insert into {table.relation} ({table.columns}) select {', '.join(values)}"
             insert += f" from (select {', '.join(arrays)}) given"
             if write is Write.REPLACE:
                 updates = ", ".join(f'"{field}" = excluded."{field}"' for field in table.fields if field != table.key)

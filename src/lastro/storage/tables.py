@@ -24,8 +24,11 @@ class Table(Keyed[Row]):
     The rows of a `chained` table enter the hash chain. They are `array_like`, and start with their position.
     """
 
-    def __init__(self, name: str, row_type: type[Row], *, key: str, chained: bool = False) -> None:
+    def __init__(
+        self, name: str, row_type: type[Row], *, key: str, chained: bool = False, schema: str = "lastro"
+    ) -> None:
         self.name = name
+        self.relation = f"{schema}.{name}"
         self.row_type = row_type
         self.key = key
         self.key_of = attrgetter(key)
@@ -33,7 +36,7 @@ class Table(Keyed[Row]):
         self.fields = row_type.__struct_fields__
         self.columns = ", ".join(f'"{field}"' for field in self.fields)
         self.qualified_columns = ", ".join(f"{name}.{field}" for field in self.fields)
-        self.select = f"select {self.qualified_columns} from {name}"
+        self.select = f"select {self.qualified_columns} from {self.relation}"
 
     async def where(self, connection: Connection, condition: str, *arguments: object) -> list[Row]:
         return [

@@ -40,12 +40,13 @@ class Gate(Protocol):
 
 
 class Call:
-    __slots__ = ("bank", "caller", "claim", "replayed", "route", "shard", "took_effect")
+    __slots__ = ("bank", "caller", "claim", "replayed", "route", "shard", "status", "took_effect")
 
     def __init__(self, bank: Bank, route: Route) -> None:
         self.bank = bank
         self.shard = bank.shard
         self.route = route
+        self.status = route.status
         self.caller = NOBODY
         self.claim: Claim | None = None
         self.replayed = False

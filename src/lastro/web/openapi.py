@@ -11,6 +11,7 @@ import msgspec
 from lastro.values import errors
 from lastro.web.inputs import MAX_KEY_LENGTH
 from lastro.web.problems import MEDIA_TYPE, REPLAYED_HEADER, ProblemDetails
+from lastro.web.raw import RawResponse
 from lastro.web.routing import ANY_SCOPE, PUBLIC, Route
 
 Json = dict[str, Any]
@@ -24,11 +25,13 @@ _PATH_FIELD = re.compile(r"\{(\w+)(?::\w+)?}")
 
 
 def document(routes: Sequence[Route]) -> Json:
+    # A raw route follows another party's specification, which is the place to read about it.
+    routes = [route for route in routes if not route.raw]
     types = {ProblemDetails: None} | {
         annotation: None
         for route in routes
         for annotation in (*map(route.annotation, ("body", "return")), *_parts(route), *_query_types(route))
-        if annotation
+        if annotation and annotation is not RawResponse
     }
     references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(types, references, strict=True))
@@ -115,12 +118,15 @@ def _responses(route: Route, schemas: dict[Any, Json]) -> Json:
     if route.needs_idempotency_key:
         problems += [errors.IdempotencyKeyMissing]
     success: Json = {"description": "Success."}
-    if result := route.annotation("return"):
+    result = route.annotation("return")
+    if result is RawResponse:
+        success["content"] = {"*/*": {}}
+    elif result:
         success["content"] = {"application/json": {"schema": schemas[result]}}
     if route.takes_idempotency_key:
         replayed = {"description": "`true` when the key had already been settled.", "schema": {"type": "string"}}
         success["headers"] = {REPLAYED_HEADER: replayed}
-    return {str(route.status): success} | {
+    return {str(status): success for status in (route.status, *route.other_statuses)} | {
         str(status): {
             "description": "\n".join(f"- `{kind.code}`: {kind.__doc__}" for kind in problems if kind.status == status),
             "content": {MEDIA_TYPE: {"schema": schemas[ProblemDetails]}},

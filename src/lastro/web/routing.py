@@ -24,6 +24,8 @@ class Options(TypedDict, total=False):
     keyed_by_item: bool
     audited: bool
     rail: str
+    raw: bool
+    other_statuses: Sequence[int]
     max_body_bytes: int
     refusals: Sequence[type[Problem]]
 
@@ -45,6 +47,10 @@ class Route:
     """Whether its command is an administrative act. Only the everyday movement of money is not."""
     rail: str | None = None
     """The kill switch that stops it."""
+    raw: bool = False
+    """The handler takes `request`, a RawRequest, in place of `body` and `query`."""
+    other_statuses: Sequence[int] = ()
+    """Successes that the handler may choose instead, in `call.status`."""
     max_body_bytes: int = MAX_BODY_BYTES
     refusals: Sequence[type[Problem]] = ()
 
@@ -54,7 +60,7 @@ class Route:
 
     @property
     def takes_idempotency_key(self) -> bool:
-        return self.writes and not self.keyed_by_item
+        return self.writes and not self.keyed_by_item and not self.raw
 
     @property
     def needs_idempotency_key(self) -> bool:
@@ -73,8 +79,11 @@ class Routes(list[Route]):
     def __init__(self, tag: str) -> None:
         self._tag = tag
 
-    def get(self, path: str, *, scope: str) -> Callable[[Handler], Handler]:
-        return self._declare("GET", path, scope, {})
+    def get(self, path: str, *, scope: str, **options: Unpack[Options]) -> Callable[[Handler], Handler]:
+        return self._declare("GET", path, scope, options)
+
+    def put(self, path: str, *, scope: str, **options: Unpack[Options]) -> Callable[[Handler], Handler]:
+        return self._declare("PUT", path, scope, options)
 
     def post(self, path: str, *, scope: str, **options: Unpack[Options]) -> Callable[[Handler], Handler]:
         return self._declare("POST", path, scope, {"status": 201, **options})

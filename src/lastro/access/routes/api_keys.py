@@ -13,7 +13,7 @@ from lastro.values.errors import InvalidRequest
 from lastro.web.calls import EVERY_SCOPE, Call
 from lastro.web.inputs import Body, Id, Name, check_required_text
 from lastro.web.pages import Page, PageQuery, page
-from lastro.web.routing import ANY_SCOPE, Routes
+from lastro.web.routing import ANY_SCOPE, PUBLIC, Routes
 
 routes = Routes("API keys")
 
@@ -73,7 +73,7 @@ def _view(key: Described[api_keys.ApiKey], secret: str | None = None) -> ApiKey:
 @routes.post("/v1/api-keys", scope=WRITE)
 async def create_api_key(call: Call, body: NewApiKey) -> ApiKey:
     """Starts a new API client. A key can grant only scopes that it has itself."""
-    known = {route.scope for route in call.bank.routes} - {ANY_SCOPE} | {EVERY_SCOPE}
+    known = {route.scope for route in call.bank.routes} - {ANY_SCOPE, PUBLIC} | {EVERY_SCOPE}
     if not known.issuperset(body.scopes):
         raise InvalidRequest(f"`scopes` must be among: {', '.join(sorted(known))}.", field="scopes")
     api_keys.require_no_escalation(call.caller, scopes=body.scopes, rate_limit=body.rate_limit)

@@ -1,0 +1,51 @@
+"""Reading request bodies within bounds: each route's own, and one for all large bodies together."""
+
+import asyncio
+
+from falcon.asgi import Request
+
+from lastro.values.errors import BodyTooLarge, InvalidRequest, Unavailable
+
+BYTES_IN_FLIGHT = 32 * 1024 * 1024
+_FREE_BYTES = 8192
+_UPLOAD_TIMEOUT_SECONDS = 60
+
+
+class Bodies:
+    """A large body is charged as it arrives, and until its answer, since what was decoded from it lives that long."""
+
+    def __init__(self) -> None:
+        self.bytes_left = BYTES_IN_FLIGHT
+
+    async def read(self, request: Request, *, limit: int) -> bytes:
+        """The caller must `release` what this returns."""
+        length = request.content_length
+        if length is not None and length <= _FREE_BYTES:
+            return await request.stream.readall()
+        too_large = BodyTooLarge(f"The body of this request may have at most {limit} bytes.")
+        if length and length > limit:
+            raise too_large
+        body = bytearray()
+        try:
+            async with asyncio.timeout(_UPLOAD_TIMEOUT_SECONDS):
+                async for chunk in request.stream:
+                    cost = _cost(len(body) + len(chunk)) - _cost(len(body))
+                    if len(body) + len(chunk) > limit:
+                        raise too_large
+                    if cost > self.bytes_left:
+                        raise Unavailable
+                    self.bytes_left -= cost
+                    body += chunk
+        except BaseException as error:
+            self.release(body)
+            if isinstance(error, TimeoutError):
+                raise InvalidRequest(f"The body did not arrive within {_UPLOAD_TIMEOUT_SECONDS} seconds.") from None
+            raise
+        return bytes(body)
+
+    def release(self, body: bytes | bytearray) -> None:
+        self.bytes_left += _cost(len(body))
+
+
+def _cost(size: int) -> int:
+    return max(0, size - _FREE_BYTES)
