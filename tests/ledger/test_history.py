@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
-import json
 from datetime import datetime, timedelta, timezone
 
 from lastro.ledger.model import ACCOUNT
-from lastro.ledger.store import accounts
-from lastro.storage.books.model import BOOKS_FOLLOWER
+from lastro.ledger.store import accounts, transactions
+from lastro.storage.log import Span
+from lastro.storage.paging import Window
+from lastro.values.ids import LAST_POSITION
 from tests.support.api import item
 from tests.support.bank import running_bank
 
@@ -123,15 +124,29 @@ async def test_a_reader_of_the_feed_misses_nothing_while_two_writers_commit(bank
     assert [one["entries"][1]["balance_after"] for one in seen] == list(range(1, 201))
 
 
-async def test_a_long_history_does_not_slow_a_balance(bank):
-    old, new, cash = await bank.account(), await bank.account(funds=1), await bank.cash()
-    for round_ in range(3):
-        await bank.batch([item(f"{round_}-{n}", cash, old, 1) for n in range(10_000)])
-    await bank.database.execute("insert into followers values ($1, 0)", BOOKS_FOLLOWER)
-
-    async def pages_read(account):
-        explain = f"explain (analyze, buffers, format json) {accounts._STATES}"
-        [result] = json.loads(await bank.database.fetchval(explain, [ACCOUNT.parse(account)], None))
-        return result["Plan"]["Shared Hit Blocks"] + result["Plan"]["Shared Read Blocks"]
-
-    assert await pages_read(old) <= await pages_read(new) + 2 < 20
+async def test_no_read_walks_through_the_entries_of_busy_accounts(bank):
+    idle, first, second, cash = (
+        await bank.account(funds=1),
+        await bank.account(),
+        await bank.account(),
+        await bank.cash(),
+    )
+    for busy in (first, second):
+        await bank.batch([item(f"{busy}-{n}", cash, busy, 1) for n in range(10_000)])
+    database = bank.database
+    await database.execute("analyze")
+    now = await database.fetchval("select now()")
+    page = Window(Span(0, LAST_POSITION), 10)
+    rows_read = "select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class where relname like 'entries%'"
+    for account, plans in itertools.product(map(ACCOUNT.parse, (idle, first, second)), ("custom", "generic")):
+        async with database.transaction():
+            await database.execute(f"set local plan_cache_mode = force_{plans}_plan")
+            before = await database.fetchval(rows_read)
+            await accounts.read_states(database, [account])
+            [state] = (await accounts.read_states(database, [account], now)).values()
+            await accounts.read_past_state(database, state, now)
+            if plans == "custom":
+                await transactions.list_statement(database, page, account=account)
+                filters = dict.fromkeys(["transaction_type", "reverses", "hold", "reference", "metadata"])
+                await transactions.list_postings(database, page, account=account, **filters)
+            assert 0 < await database.fetchval(rows_read) - before < 200

@@ -2,6 +2,8 @@ import asyncio
 
 from lastro.ledger.model import ACCOUNT, HOLD
 from lastro.ledger.service.holds import PlaceHold, sweep_expired_holds
+from lastro.storage.connections import connect
+from tests.support.api import eventually
 
 
 async def capture(bank, hold, **fields):
@@ -86,3 +88,18 @@ async def test_another_contexts_hold_cannot_be_captured_or_released_here(bank):
     hold = {"id": HOLD.format(placed.number)}
     assert (await capture(bank, hold)).problem == (await release(bank, hold)).problem == (422, "owned_elsewhere")
     assert await bank.balance(ana) == (100, 10)
+
+
+async def test_a_hold_never_reads_expired_while_its_capture_is_still_committing(bank):
+    ana, shop, database = await bank.account(funds=100), await bank.account(), bank.database
+    hold = await bank.hold(ana, shop, 100, expires_in=60)
+    blocker = await connect(bank.database_url)
+    await blocker.execute("begin; lock idempotency_keys in share mode")
+    capturing = asyncio.ensure_future(capture(bank, hold))
+    await eventually(lambda: database.fetchval("select count(*) from pg_locks where not granted"))
+    await bank.advance_clock(60)
+    reading = asyncio.gather(bank.get(f"/v1/holds/{hold['id']}"), bank.all("/v1/holds"))
+    await asyncio.wait([reading], timeout=0.3)
+    await blocker.close()
+    shown, [listed] = await reading
+    assert ((await capturing).status, shown["status"], listed["status"]) == (201, "captured", "captured")

@@ -151,3 +151,20 @@ async def test_a_superusers_edit_is_found_by_the_server_and_by_verify(servers, d
     assert "books_alarm" in server.log.read_text()
     finished = await lastro("verify", "--data", server.data, "--repair")
     assert (finished.code, f"{sent['id']} sums to 800 BRL" in finished.output) == (1, True)
+
+
+async def test_a_folder_never_serves_another_ledger_than_its_own(servers, new_database):
+    server = await servers.start("--database-url", await new_database())
+    await server.stop()
+    for other in ([], ["--database-url", await new_database()]):
+        finished = await lastro("serve", "--sandbox", "--data", server.data, "--port", "0", *other)
+        assert (finished.code, "belongs to a ledger" in finished.output) == (2, True)
+    assert not (server.data / "postgres").exists()
+
+
+async def test_a_postgresql_started_by_hand_is_left_alone(tmp_path, monkeypatch):
+    by_hand = Cluster(tmp_path / "postgres", {"shared_buffers": "16MB"})
+    monkeypatch.setattr(by_hand, "_mark", lambda: "by-hand")
+    async with by_hand.running():
+        finished = await lastro("verify", "--data", tmp_path)
+        assert (finished.code, "did not start" in finished.output, bool(by_hand.postmaster())) == (2, True, True)

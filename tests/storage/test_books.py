@@ -121,3 +121,9 @@ async def test_a_kept_head_exposes_a_log_that_was_cut_short(bank):
     assert (await lastro(*verify)).code == 0
     exposed = await lastro(*verify, "--head", head)
     assert (exposed.code, "cut short" in exposed.output) == (1, True)
+
+
+async def test_a_damaged_checkpoint_cannot_be_spent(bank, ana):
+    await tamper(bank.database, "update balances set posted = 1000000")
+    bank.shard.writer.committer._caches.drop()
+    assert (await bank.transfer(ana, await bank.cash(), 5000)).problem == (422, "insufficient_funds")

@@ -63,10 +63,10 @@ async def test_money_needs_a_key_and_other_posts_honour_one(bank):
 
 async def test_a_key_can_be_looked_up_without_running_anything(bank):
     ana, bia = await bank.account(funds=100), await bank.account()
-    assert (await bank.get("/v1/idempotency-keys/order/1")).problem == (404, "not_found")
-    sent = await bank.transfer(ana, bia, 1, key="order/1")
+    assert (await bank.get("/v1/idempotency-keys/order/1/")).problem == (404, "not_found")
+    sent = await bank.transfer(ana, bia, 1, key="order/1/")
     await bank.transfer(bia, ana, 2, key="order 2?")
-    found = await bank.get("/v1/idempotency-keys/order%2F1")
-    assert found.body == {"key": "order/1", "status": "succeeded", "resource_id": sent["id"], "code": None}
+    found = await bank.get("/v1/idempotency-keys/order%2F1%2F")
+    assert found.body == {"key": "order/1/", "status": "succeeded", "resource_id": sent["id"], "code": None}
     refused = await bank.get("/v1/idempotency-keys/order%202%3F")
     assert (refused["status"], refused["code"]) == ("refused", "insufficient_funds")

@@ -56,6 +56,8 @@ async def test_bad_queries_are_refused_by_name(bank):
         ("limit=1&limit=2", "limit"),
         ("referense=a", "referense"),
         ("reference=%00", "reference"),
+        ("to=20270102", "to"),
+        ("from=null", "from"),
         ("from=2027-01-01T00:00:00", "from"),
         ("to=0001-01-01T00:00:00%2B23:00", "to"),
     ]:

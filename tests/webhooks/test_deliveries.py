@@ -44,6 +44,8 @@ async def test_each_webhook_gets_its_types_of_later_events_signed(working_bank, 
     assert all(verifies(first["secret"], one) and not verifies(second["secret"], one) for one in everything.received)
     assert (await bank.get(f"/v1/webhooks/{first['id']}")).body == first | {"secret": None}
     assert (await bank.post("/v1/webhooks", {"url": some.url, "event_types": ["audit"]}))["field"] == "event_types"
+    blind = await bank.new_api_key("webhooks:write")
+    assert (await bank.send_as(blind["secret"], "POST", "/v1/webhooks", json={"url": some.url})).status == 403
 
 
 async def test_a_failure_is_retried_within_ten_seconds_and_logged(working_bank, receivers):

@@ -14,6 +14,7 @@ from lastro.server.http import serving_http
 from lastro.server.jobs import repeating, running_jobs
 from lastro.storage.cluster import Cluster
 from lastro.storage.folder import DataFolder, write_private
+from lastro.storage.log import read_ledger_id
 from lastro.storage.schema import Mode
 from lastro.storage.shard import open_shard
 from lastro.telemetry.logs import log_fault
@@ -42,6 +43,8 @@ async def serve(setup: Setup, listener: Listener, *, as_worker: bool, announce: 
         stack.enter_context(folder.locked())
         listener.on_free_port()  # refuses a busy port before the slow part of the start
         if not (url := setup.database_url):
+            if not folder.cluster.exists():
+                folder.require_same_ledger(None)
             cluster = Cluster(folder.cluster)
             url = await stack.enter_async_context(cluster.running())
             await stack.enter_async_context(repeating(cluster.restart_if_dead, rest_seconds=0.25))
@@ -61,6 +64,7 @@ async def work(setup: Setup, *, announce: Callable[[], None]) -> None:
     folder = setup.folder
     if not setup.database_url and not folder.database_url.exists():
         raise SetupError(f"No server has run on {folder.path}. Start `lastro serve` there, or give --database-url.")
+    folder.create()
     async with AsyncExitStack() as stack:
         bank = await _start_bank(stack, setup, setup.database_url or folder.database_url.read_text().strip())
         await stack.enter_async_context(running_jobs(bank, as_worker=True))
@@ -86,6 +90,8 @@ async def until_signalled(process: Coroutine[Any, Any, None]) -> None:
 
 async def _start_bank(stack: AsyncExitStack, setup: Setup, url: str) -> Bank:
     shard = await stack.enter_async_context(open_shard(url, setup.mode))
+    async with shard.connection() as connection:
+        setup.folder.require_same_ledger(await read_ledger_id(connection))
     keyring = await open_keyring(shard, setup.folder, setup.master_key, own_cluster=setup.folder.cluster.exists())
     bank = await stack.enter_async_context(open_bank(shard, keyring, setup.folder, setup.settings))
     # A commit allocates tens of thousands of short-lived objects. At the default of 700, collections dominate.

@@ -154,6 +154,9 @@ class Cluster:
     def _launch(self) -> None:
         postgres = find_programs(int((self.path / "PG_VERSION").read_text())) / "postgres"
         stale = self._lock_file()
+        with suppress(psutil.Error, OSError):
+            if stale and self.path.samefile(psutil.Process(stale.pid).cwd()):
+                raise SetupError(f"A PostgreSQL that Lastro did not start (process {stale.pid}) is using {self.path}.")
         # The same socket again, if it is still ours, so that other processes find the restarted cluster.
         self._socket_folder = self._socket_folder or (stale.socket_folder if stale else "")
         # A copied data folder's lock file names the original's socket, which the mark tells apart.

@@ -19,11 +19,23 @@ class DataFolder:
         self.path = path.expanduser().absolute()
         self.cluster = self.path / "postgres"
         self.admin_key = self.path / "admin.key"
+        self.ledger_id = self.path / "ledger.id"
         self.master_key = self.path / "master.key"
         self.sandbox = self.path / "sandbox"
         self.database_url = self.path / "database.url"
         self.external_mark = self.path / "database.external"
         self.server_url = self.path / "server.url"
+
+    def require_same_ledger(self, ledger: str | None) -> None:
+        """Given None before a new cluster is made. A forgotten URL must not start an empty ledger under old keys."""
+        known = self.ledger_id.read_text().strip() if self.ledger_id.exists() else None
+        if known and known != ledger:
+            raise SetupError(
+                f"{self.path} belongs to a ledger that is {'in another database' if ledger else 'not in it'}. "
+                "Give that ledger's --database-url, or use another data folder."
+            )
+        if ledger and not known:
+            write_private(self.ledger_id, ledger)
 
     def remember_database(self, url: str, *, embedded: bool) -> None:
         """Leaves the database's URL for `lastro verify`, psql and further server processes."""
@@ -33,15 +45,18 @@ class DataFolder:
         else:
             self.external_mark.touch()
 
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.path / "lock").touch()
+        except OSError as error:
+            raise SetupError(f"Cannot use {self.path} as the data folder: {error.strerror}.") from error
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other Lastro processes out. The kernel frees the lock however this process ends."""
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self.path / "lock").open("a")
-        except OSError as error:
-            raise SetupError(f"Cannot use {self.path} as the data folder: {error.strerror}.") from error
-        with lock:
+        self.create()
+        with (self.path / "lock").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -56,6 +56,11 @@ async def read_head(connection: Connection) -> Commit:
     return head
 
 
+async def read_ledger_id(connection: Connection) -> str:
+    """The first hash of the chain, which is random."""
+    return str(await connection.fetchval("select encode(hash, 'hex') from commits where position = 0"))
+
+
 async def commit_holding(connection: Connection, position: int) -> Commit | None:
     commits = await COMMITS.where(connection, "position >= $1 order by position limit 1", position)
     return commits[0] if commits else None

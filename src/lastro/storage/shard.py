@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -62,6 +63,12 @@ class Shard:
             shared = self._shared_reads[lookup] = SharedRead(partial(self._look_up, lookup))
         return shared.get(key)
 
+    async def now(self) -> datetime:
+        """The database's time, with a sandbox's advance."""
+        async with self.connection() as connection:
+            now: datetime = await connection.fetchval("select log_time()")
+        return now
+
     async def durable_position(self) -> int:
         """The head's position, once it is safe to publish or act on."""
         async with self.connection() as connection:
@@ -89,7 +96,8 @@ async def open_shard(
     try:
         connection = await connect(url)
         try:
-            synchronous_commit = await require_durability(connection)
+            # A standby or a scratch copy may be read. The writer checks for itself before it writes.
+            synchronous_commit = await require_durability(connection) if mode else "on"
             if mode:
                 await schema.migrate(connection, mode)
                 await attach_ahead(connection, partition_positions)

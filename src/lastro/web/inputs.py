@@ -63,9 +63,13 @@ def decode_query(parameters: Mapping[str, str | list[str]], query_type: type[Par
         check_text(name, name + value)
         if match := _METADATA_FILTER(name):
             metadata[match[1]] = value
-        else:
+        elif name in ("at", "from", "to"):
             # A `+` in a URL reads as a space, and people paste offsets without escaping it.
-            values[name] = _UNESCAPED_PLUS.sub(r"\1+", value) if name in ("at", "from", "to") else value
+            values[name] = _UNESCAPED_PLUS.sub(r"\1+", value)
+            if ":" not in value:  # or 20270102 would be taken for seconds since 1970
+                raise InvalidRequest(f"`{name}` must be RFC 3339, such as 2027-01-02T00:00:00-03:00.", field=name)
+        else:
+            values[name] = value
     try:
         return msgspec.convert(values | ({"metadata": metadata} if metadata else {}), query_type, strict=False)
     except msgspec.ValidationError as error:

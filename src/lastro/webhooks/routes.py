@@ -10,7 +10,7 @@ from lastro.storage.connections import Connection
 from lastro.storage.paging import Window
 from lastro.storage.tables import Conditions
 from lastro.values.clock import Instant
-from lastro.values.errors import InvalidRequest
+from lastro.values.errors import Forbidden, InvalidRequest
 from lastro.web.calls import Call
 from lastro.web.events import EVENT
 from lastro.web.inputs import Body, Id
@@ -76,6 +76,12 @@ class DeliveryQuery(PageQuery, kw_only=True):
     status: DeliveryStatus | None = None
 
 
+def _url(call: Call, text: str) -> str:
+    if not call.caller.has("ledger:read"):
+        raise Forbidden("A webhook is sent the event feed, so setting its URL needs the scope `ledger:read` too.")
+    return checked_url(text, call.bank.settings)
+
+
 def _event_types(call: Call, wanted: Sequence[str] | None) -> str | None:
     known = public_types(call.bank)
     if not all(any(model.covers(one, name) for name in known) for one in wanted or ()):
@@ -99,7 +105,7 @@ def _delivery_view(row: model.Delivery) -> Delivery:
 @routes.post("/v1/webhooks", scope=WRITE)
 async def create_webhook(call: Call, body: NewWebhook) -> Webhook:
     """Gets the events that follow, at least once each, signed as Standard Webhooks says."""
-    url, secret = checked_url(body.url, call.bank.settings), model.new_secret()
+    url, secret = _url(call, body.url), model.new_secret()
     command = service.Register(call.bank.get(Keyring), url, secret, _event_types(call, body.event_types))
     return await _view(call, await call.run(command, recall=WEBHOOKS.by_key), secret)
 
@@ -112,7 +118,7 @@ async def change_webhook(call: Call, id: str, body: WebhookChange) -> Webhook:
         fields["status"] = WebhookStatus(body.status)
     if body.event_types is not UNSET:
         fields["event_types"] = _event_types(call, body.event_types)
-    url = None if body.url is UNSET else checked_url(body.url, call.bank.settings)
+    url = None if body.url is UNSET else _url(call, body.url)
     command = service.Change(call.bank.get(Keyring), WEBHOOK.parse(id), fields, url)
     return await _view(call, await call.run(command, recall=WEBHOOKS.by_key))
 

@@ -14,7 +14,7 @@ from lastro.web.pages import every_page
 
 async def _export(bank: Bank, person: Person) -> Mapping[str, object]:
     postings = await every_page(bank, partial(transactions.list_statement, account=person.account))
-    its_holds = await every_page(bank, partial(holds.list_holds, account=person.account))
+    its_holds = await every_page(bank, partial(holds.list_holds, now=await bank.shard.now(), account=person.account))
     blocks = await every_page(bank, partial(accounts.list_blocks, account=person.account))
     async with bank.shard.connection() as connection:
         account = (await accounts.read_accounts(connection, [person.account]))[person.account]

@@ -13,7 +13,7 @@ from lastro.ledger.model import (
     BlockStatus,
     overdraft_limit_of,
 )
-from lastro.ledger.store.tables import ACCOUNTS, BLOCKS
+from lastro.ledger.store.tables import ACCOUNTS, BLOCKS, last_balance
 from lastro.storage.books.model import BOOKS_FOLLOWER
 from lastro.storage.caches import Cached
 from lastro.storage.connections import Connection
@@ -31,12 +31,10 @@ ACCOUNT_STATES = Cached[AccountState](
 
 CHECKPOINT_POSITION = f"(select coalesce(max(position), 0) from followers where name = '{BOOKS_FOLLOWER}')"
 
-# A balance is the account's last entry since the checkpoint, or else the checkpoint: old partitions are never read.
-_STATES = f"""
+_STATES = """
     select a.number, a.status, a.currency, a.kind, a.overdraft_limit,
         coalesce(
-            (select balance_after from entries
-             where account = a.number and position > {CHECKPOINT_POSITION} order by position desc limit 1),
+            {last_balance},
             (select posted from balances where account = a.number),
             0),
         coalesce(r.held, 0),
@@ -49,11 +47,14 @@ _STATES = f"""
     where a.number = any($1)
 """
 
-_PAST_AMOUNTS = """
+# A read takes the last entry since the checkpoint, or else the checkpoint, so it never touches an old partition.
+_STATES_TO_SHOW = _STATES.format(last_balance=last_balance("a.number", f"> {CHECKPOINT_POSITION}"))
+# A decision prefers any entry that is still there: spending a damaged checkpoint would damage the record for good.
+_STATES_TO_DECIDE = _STATES.format(last_balance=last_balance("a.number"))
+
+_PAST_AMOUNTS = f"""
     select
-        coalesce(
-            (select balance_after from entries where account = $1 and position <= $2 order by position desc limit 1),
-            0),
+        coalesce({last_balance("$1", "<= $2")}, 0),
         (select coalesce(sum((
              select (data ->> 'amount')::bigint - (data ->> 'captured')::bigint from events
              where subject = holds.number and position <= $2 and starts_with(type, 'hold.')
@@ -71,10 +72,12 @@ _STATUSES = {status.value: status for status in AccountStatus}
 async def read_states(
     connection: Connection, numbers: list[int], now: datetime | None = None
 ) -> dict[int, AccountState]:
+    """The writer gives its commit's time."""
+    query = _STATES_TO_DECIDE if now else _STATES_TO_SHOW
     return {
         # The writer caches a million of these, so they share their strings.
         number: AccountState(number, _STATUSES[status], sys.intern(currency), overdraft_limit_of(kind, limit), *amounts)
-        for number, status, currency, kind, limit, *amounts in await connection.fetch(_STATES, numbers, now)
+        for number, status, currency, kind, limit, *amounts in await connection.fetch(query, numbers, now)
     }
 
 

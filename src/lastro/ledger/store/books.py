@@ -4,7 +4,16 @@ import msgspec
 
 from lastro.ledger.model import ACCOUNT, TRANSACTION
 from lastro.ledger.store.accounts import CHECKPOINT_POSITION
-from lastro.ledger.store.tables import ACCOUNTS, BLOCKS, ENTRIES, HOLDS, RESERVES, REVERSED_TOTALS, TRANSACTIONS
+from lastro.ledger.store.tables import (
+    ACCOUNTS,
+    BLOCKS,
+    ENTRIES,
+    HOLDS,
+    RESERVES,
+    REVERSED_TOTALS,
+    TRANSACTIONS,
+    last_balance,
+)
 from lastro.storage.books.model import Books, Finding, Projection
 from lastro.storage.connections import Connection
 from lastro.storage.log import Span
@@ -21,12 +30,11 @@ _UNBALANCED = """
     group by 1, 2 having sum(amount) <> 0 order by 1, 2
 """
 
-_WRONG_RUNNING_BALANCES = """
+_WRONG_RUNNING_BALANCES = f"""
     select position - line, account, balance_after, before + amount from (
         select *, coalesce(
             lag(balance_after) over (partition by account order by position),
-            (select balance_after from entries earlier
-             where earlier.account = e.account and earlier.position <= $1 order by earlier.position desc limit 1),
+            {last_balance("e.account", "<= $1")},
             0)::numeric as before
         from entries e where position > $1 and position <= $2
     ) running
@@ -52,10 +60,7 @@ async def _check_running_balances(connection: Connection, span: Span) -> list[Fi
 
 
 _EXPECTED_CHECKPOINTS = f"""
-    select number, balance_after from accounts, lateral (
-        select balance_after from entries
-        where account = number and position <= {CHECKPOINT_POSITION} order by position desc limit 1
-    ) latest
+    select number, balance_after from accounts, lateral {last_balance("number", f"<= {CHECKPOINT_POSITION}")} latest
     where number > $1 and number <= $2
 """
 

@@ -1,4 +1,5 @@
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -11,21 +12,20 @@ from lastro.storage.texts import Described, filter_by_text, read_described
 
 
 async def read_holds(connection: Connection, numbers: list[int]) -> dict[int, Described[Hold]]:
-    holds = await read_described(connection, HOLDS, numbers)
-    now = await connection.fetchval("select log_time()")
-    return {number: replace(hold, row=hold.row.at(now)) for number, hold in holds.items()}
+    """As stored: one that is past its deadline may still be open."""
+    return await read_described(connection, HOLDS, numbers)
 
 
 async def list_holds(
     connection: Connection,
     window: Window,
     *,
+    now: datetime,
     account: int | None,
     status: HoldStatus | None = None,
     reference: str | None = None,
     metadata: Mapping[str, str] | None = None,
 ) -> tuple[Sequence[Described[Hold]], bool]:
-    now = await connection.fetchval("select log_time()")
     conditions = Conditions()
     conditions.add("source = {0} or destination = {0}", account)
     if status == HoldStatus.OPEN:

@@ -8,3 +8,11 @@ HOLDS = Logged("holds", Hold, kind=HOLD, resource="hold")
 BLOCKS = Logged("blocks", Block, kind=BLOCK, resource="block")
 RESERVES = Table("reserves", Reserves, key="account")
 REVERSED_TOTALS = Table("reversed_totals", ReversedTotal, key="transaction")
+
+
+def last_balance(account: str, bound: str = "> 0") -> str:
+    """SQL for an account's last `balance_after` within a bound on positions, which both prunes and seeks."""
+    return f"""(
+        select balance_after from entries last
+        where last.account = {account} and last.position {bound} and last.position + 0 {bound}
+        order by last.position + 0 desc limit 1)"""

@@ -20,14 +20,19 @@ _IS_FIRST_OF_ACCOUNT = """
 # The counterparty is the account on the other side, if there is just one.
 _STATEMENT = f"""
     select {ENTRIES.qualified_columns}, {TRANSACTIONS.qualified_columns}, (
-        select min(other.account) from entries other
+        select (array_agg(other.account))[1] from entries other
         where other.position >= transactions.position and other.position < transactions.position + transactions.size
           and other.currency = entries.currency and (other.amount < 0) <> (entries.amount < 0)
           and other.account <> entries.account
-        having min(other.account) = max(other.account))
+        having count(distinct other.account) = 1)
     from entries,
         lateral (select * from transactions where position = entries.position - entries.line limit 1) transactions
 """
+
+
+def _by_account_index(window: Window, conditions: Conditions, entries: str) -> str:
+    conditions.add(f"{entries}.position > {{}} and {entries}.position <= {{}}", *window.span)  # prunes partitions
+    return window.restrict(conditions, f"{entries}.position + 0")
 
 
 async def complete(connection: Connection, transactions: Sequence[Transaction]) -> list[Posting]:
@@ -74,7 +79,7 @@ async def list_postings(
         conditions.add(
             f"e.account = {{}} and e.position - e.line > {{}} and ({_IS_FIRST_OF_ACCOUNT})", account, window.span.after
         )
-        query = f"{TRANSACTIONS.select} {_THROUGH_ACCOUNT} where {window.restrict(conditions, 'e.position')}"
+        query = f"{TRANSACTIONS.select} {_THROUGH_ACCOUNT} where {_by_account_index(window, conditions, 'e')}"
     rows = [Transaction(*record) for record in await connection.fetch(query, *conditions.arguments)]
     transactions, more = window.fit(rows, attrgetter("size"))
     return await complete(connection, transactions), more
@@ -85,7 +90,7 @@ async def list_statement(
 ) -> tuple[Sequence[StatementLine], bool]:
     conditions = Conditions()
     conditions.add("entries.account = {}", account)
-    query = f"{_STATEMENT} where {window.restrict(conditions, 'entries.position')}"
+    query = f"{_STATEMENT} where {_by_account_index(window, conditions, 'entries')}"
     records, more = window.fit(await connection.fetch(query, *conditions.arguments))
     split = len(ENTRIES.fields)
     rows = [(Entry(*record[:split]), Transaction(*record[split:-1]), record[-1]) for record in records]

@@ -23,7 +23,9 @@ create table entries (
     line smallint not null, -- from 0, so the entry's transaction is at position - line
     currency text collate "C" not null
 ) partition by range (position);
-create index entries_by_account on entries (account, position);
+-- Queries ask for "position + 0", an order that only this index gives. Given plain "position", the planner walks the
+-- primary key instead whenever a few accounts have most entries, and reads all of theirs to find anyone else's.
+create index entries_by_account on entries (account, (position + 0));
 select make_immutable('entries');
 
 create function refuse_unbalanced() returns trigger language plpgsql as $$
