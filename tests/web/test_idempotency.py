@@ -57,6 +57,7 @@ async def test_money_needs_a_key_and_other_posts_honour_one(bank):
         assert (await bank.post(path, {}, key="")).problem == (400, "idempotency_key_missing")
     for key in ["k" * 256, "ação", '""']:
         assert (await bank.post("/v1/transfers", movement("a", "b", 1), key=key))["field"] == "Idempotency-Key"
+        assert (await bank.post("/v1/accounts", {"name": "Ana"}, key=key))["field"] == "Idempotency-Key"
     twins = [await bank.post("/v1/accounts", {"name": "Ana"}, key="k") for _ in range(2)]
     assert twins[0].body == twins[1].body
 

@@ -1,8 +1,12 @@
 import asyncio
 import re
 
+from lastro.app import CONTEXTS
 from lastro.ledger import views
 from lastro.web import bodies
+from lastro.web.context import Context
+from lastro.web.raw import RawRequest, RawResponse
+from lastro.web.routing import Routes
 from tests.support.api import eventually, item, movement
 from tests.support.bank import running_bank
 
@@ -140,3 +144,26 @@ async def test_a_fault_after_the_commit_is_never_told_as_a_failure(bank, monkeyp
     monkeypatch.setattr(views, "transaction", lambda _: 1 / 0)
     assert (await bank.transfer(ana, bia, 1, key="k")).problem == (503, "outcome_unknown")
     assert (await bank.batch([item("k", ana, bia, 1)]))["results"][0]["replayed"]
+
+
+async def test_odd_bytes_and_broken_uploads_get_answers_and_no_fault(database_url, capsys):
+    routes = Routes("Test")
+
+    @routes.post("/raw", scope="public", raw=True)
+    async def echo(call: object, request: RawRequest) -> RawResponse:
+        return RawResponse(202, "text/plain", request.body + request.headers["x-plain"].encode())
+
+    async with running_bank(database_url, contexts=[*CONTEXTS, Context(routes=routes)]) as bank:
+        echoed = await bank.send("POST", "/raw?a=%ff", data=b"\xff", headers={"X-Plain": "!", "X-Odd": "ação"})
+        assert (echoed.status, echoed.body) == (202, b"\xff!")
+        for path in ("/v1/accounts/%ff%00", "/v1/accounts?reference=%ff", "/v1/idempotency-keys/%ff"):
+            assert (await bank.send("GET", path)).status < 500
+        for length in (100, 100_000):
+            _, writer = await asyncio.open_connection("127.0.0.1", bank.url.rpartition(":")[2])
+            head = f"POST /v1/accounts HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {bank.api_key}\r\n"
+            writer.write(f'{head}Content-Length: {length}\r\n\r\n{{"name": "cut short"}}'.encode())
+            await asyncio.sleep(0.1)
+            writer.close()
+        await asyncio.sleep(0.1)
+        assert await bank.all("/v1/accounts") == []
+    assert "failed" not in "".join(capsys.readouterr())

@@ -28,8 +28,8 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(servers
         *("run", f"{server.url}/openapi.json", "--header", f"Authorization: Bearer {server.api_key}"),
         *("--checks", CHECKS, "--seed", "1", "--max-examples", "25", "--phases", "coverage,fuzzing"),
         *("--suppress-health-check", "all"),
-        # These would revoke or expire the test's own key.
-        *("--exclude-path-regex", "^/v1/api-keys/|^/sandbox/clock"),
+        # These would end the test's own key, or switch a rail or a simulator off.
+        *("--exclude-path-regex", "^/v1/api-keys/|^/sandbox/|^/v1/flags$"),
         cwd=tmp_path,
         seconds=600,
     )

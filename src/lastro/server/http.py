@@ -23,7 +23,7 @@ async def serving_http(bank: Bank, listener: Listener) -> AsyncIterator[asyncio.
         create_application(bank, bank.get(ApiGate)),
         address=str(listener.host),
         port=listener.port,
-        interface=Interfaces.ASGINL,
+        interface=Interfaces.RSGI,
         http=HTTPModes.http1,
         websockets=False,
         backlog=MAX_CONNECTIONS,

@@ -1,6 +1,6 @@
 """Writes rows to any number of tables in one statement, which PostgreSQL can work on while Python does other things."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,8 +16,23 @@ _COLUMN_TYPES = """
     from pg_attribute join pg_class on pg_class.oid = attrelid
     where relkind in ('r', 'p') and not relispartition and attnum > 0
 """
-# Arrays of these go as literals, which are ten times quicker to make than asyncpg's arrays.
-_INTEGER_TYPES = frozenset({"bigint", "smallint"})
+
+
+def _integer_array(column: Sequence[int | None]) -> str:
+    return f"{{{msgspec.json.encode(column).decode()[1:-1]}}}"
+
+
+def _bytes_array(column: Sequence[bytes | None]) -> str:
+    return f"{{{','.join(['null' if value is None else _ESCAPED_HEX + value.hex() for value in column])}}}"
+
+
+_ESCAPED_HEX = r"\\x"
+# Arrays of these go as literals, which are several times quicker to make than asyncpg's arrays.
+_LITERALS: dict[str, Callable[[Any], str]] = {
+    "bigint": _integer_array,
+    "smallint": _integer_array,
+    "bytea": _bytes_array,
+}
 
 
 class Write(StrEnum):
@@ -55,8 +70,8 @@ class BulkWrites:
                 # A column travels as an array, or as one value if all rows share it, as they do in most columns.
                 if field != target.table.key and column[-1] == column[0] and column.count(column[0]) == len(column):
                     statement += None, column[0]
-                elif self._column_types[f"{target.table.relation}.{field}"] in _INTEGER_TYPES:
-                    statement += f"{{{msgspec.json.encode(column).decode()[1:-1]}}}", None
+                elif literal := _LITERALS.get(self._column_types[f"{target.table.relation}.{field}"]):
+                    statement += literal(column), None
                 else:
                     statement += column, None
         return statement
@@ -74,7 +89,7 @@ class BulkWrites:
             arrays, values = [], []
             for field in table.fields:
                 column_type = self._column_types[f"{table.relation}.{field}"]
-                sent_as = "::text" if column_type in _INTEGER_TYPES else ""
+                sent_as = "::text" if column_type in _LITERALS else ""
                 arrays.append(f'unnest(${parameter}{sent_as}::{column_type}[]) as "{field}"')
                 values.append(f'coalesce("{field}", ${parameter + 1}::{column_type})')
                 parameter += 2

@@ -155,7 +155,7 @@ class Committer:
         size = _FIRST_SLICE
         while len(outcomes) < len(commands):
             outcomes += [settle(draft, command) for command in commands[len(outcomes) : len(outcomes) + size]]
-            size *= 2  # writing takes about twice as long as deciding
+            size += size // 2  # writing takes longer than deciding
             if writes := draft.take_writes() if len(outcomes) < len(commands) else draft.take_last_writes():
                 statement = self._bulk_writes.statement(writes)
                 if writing:

@@ -1,14 +1,13 @@
-"""The ASGI application: what every request goes through on the way to its handler and back."""
+"""What every request goes through on the way to its handler and back. It speaks RSGI, Granian's own interface."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from types import SimpleNamespace
 from typing import Any
 
-import falcon
-import falcon.asgi
 import msgspec
-from falcon.asgi import Request, Response
+from falcon.routing import CompiledRouter
+from falcon.uri import parse_query_string
+from granian.rsgi import Headers, Scope
 
 from lastro.telemetry.logs import log_fault
 from lastro.values import errors
@@ -17,26 +16,42 @@ from lastro.web.bodies import Bodies
 from lastro.web.calls import Call, Gate
 from lastro.web.context import Bank
 from lastro.web.inputs import Body, Query, decode_body, decode_query, idempotency_key
-from lastro.web.problems import REPLAYED_HEADER, send_problem
+from lastro.web.problems import REPLAYED_HEADER, problem_response
 from lastro.web.raw import RawRequest, RawResponse
 from lastro.web.routing import PUBLIC, Route
 
+Responder = Callable[[Scope, Any, dict[str, str]], Awaitable[None]]
 
-def create_application(bank: Bank, gate: Gate) -> falcon.asgi.App[Request, Response]:
+_JSON = [("content-type", "application/json")]
+_REPLAYED_JSON = [*_JSON, (REPLAYED_HEADER, "true")]
+
+
+class _Resource:
+    def __init__(self) -> None:
+        self.responders: dict[str, Responder] = {}
+
+
+def create_application(bank: Bank, gate: Gate) -> Callable[[Scope, Any], Awaitable[None]]:
     routes = [*bank.routes, *health.routes]
-    application = falcon.asgi.App()
-    bodies = Bodies()
-    responders = defaultdict[str, dict[str, object]](dict)
-    for route in routes:
-        responders[route.path][f"on_{route.method.lower()}"] = _responder(route, bank, gate, bodies)
-    for path, by_method in responders.items():
-        application.add_route(path, SimpleNamespace(**by_method))
-    documentation.add_to(application, routes)
-    application.add_error_handler(falcon.HTTPError, _send_routing_error)
+    resources, bodies, router = defaultdict[str, _Resource](_Resource), Bodies(), CompiledRouter()
+    for route in (*routes, *documentation.routes_for(routes)):
+        resources[route.path].responders[route.method] = _responder(route, bank, gate, bodies)
+    for path, resource in resources.items():
+        router.add_route(path, resource)
+
+    async def application(request: Scope, connection: Any) -> None:
+        found: Any = router.find(request.path)
+        if found is None:
+            _send(connection, problem_response(errors.NotFound("There is no such route. /docs lists them.")))
+        elif respond := found[0].responders.get(request.method):
+            await respond(request, connection, found[2])
+        else:
+            _send(connection, problem_response(errors.MethodNotAllowed(), {"Allow": ", ".join(found[0].responders)}))
+
     return application
 
 
-def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Callable[..., Awaitable[None]]:
+def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Responder:
     body_type, query_type = route.annotation("body"), route.annotation("query")
     decoder = msgspec.json.Decoder(body_type or Body)
     no_query = (query_type or Query)()
@@ -45,24 +60,26 @@ def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Callable
     is_public, has_body = route.scope == PUBLIC, route.writes
     checks_query = not route.raw and bool(query_type or not is_public)
 
-    async def respond(request: Request, response: Response, **fields: str) -> None:
-        call = Call(bank, route)
-        raw = b""
+    async def respond(request: Scope, connection: Any, fields: dict[str, str]) -> None:
+        call, headers, raw = Call(bank, route), request.headers, b""
         try:
             if not is_public:
-                authorization = request.get_header("Authorization") or ""
+                authorization = headers.get("authorization") or ""
                 call.caller = gate.recall(authorization) or await gate.check(authorization)
                 gate.admit(call.caller, route)
             arguments: dict[str, Any] = {**fields}
-            query = decode_query(request.params, type(no_query)) if checks_query and request.query_string else no_query
+            query = no_query
+            if checks_query and request.query_string:
+                query = decode_query(parse_query_string(request.query_string, keep_blank=True), type(no_query))
             if query_type:
                 arguments["query"] = query
             if route.raw:
-                raw = await bodies.read(request, limit=route.max_body_bytes) if has_body else b""
-                arguments["request"] = RawRequest(route.method, request.headers, request.query_string, raw)
+                raw = await bodies.read(headers, connection, limit=route.max_body_bytes) if has_body else b""
+                readable = {name: value for name in headers.keys() if (value := headers.get(name))}  # noqa: SIM118
+                arguments["request"] = RawRequest(route.method, readable, request.query_string, raw)
             elif has_body:
-                key = _idempotency_key(route, request)
-                raw = await bodies.read(request, limit=route.max_body_bytes)
+                key = _idempotency_key(route, headers)
+                raw = await bodies.read(headers, connection, limit=route.max_body_bytes)
                 body = decode_body(decoder, raw)
                 if body_type:
                     arguments["body"] = body
@@ -70,17 +87,12 @@ def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Callable
                     call.claim = call.claim_for(key, operation, fields, body)
             result = await route.handler(call, **arguments)
             if type(result) is RawResponse:
-                response.status, response.content_type, response.data, headers = result
-                response.set_headers({"X-Content-Type-Options": "nosniff", **headers})
+                _send(connection, result)
             else:
-                response.data = None if result is None else encode(result)
-                response.status = call.status
-            if call.replayed:
-                response.set_header(REPLAYED_HEADER, "true")
-        except falcon.HTTPError:
-            raise
+                content = b"" if result is None else encode(result)
+                connection.write_bytes(call.status, _REPLAYED_JSON if call.replayed else _JSON, content)
         except Exception as error:
-            send_problem(response, _as_problem(error, call))
+            _send(connection, problem_response(_as_problem(error, call)))
         finally:
             if raw:
                 bodies.release(raw)
@@ -88,10 +100,19 @@ def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Callable
     return respond
 
 
-def _idempotency_key(route: Route, request: Request) -> str | None:
-    header = request.get_header("Idempotency-Key") if route.takes_idempotency_key else None
-    if header:
-        return idempotency_key(header, field="Idempotency-Key")
+def _send(connection: Any, response: RawResponse) -> None:
+    headers = {"content-type": response.content_type, "x-content-type-options": "nosniff", **response.headers}
+    connection.write_bytes(response.status, list(headers.items()), response.body)
+
+
+def _idempotency_key(route: Route, headers: Headers) -> str | None:
+    # Granian gives None for a header that is not ASCII. Such a key must be refused, never ignored.
+    if (
+        route.takes_idempotency_key
+        and "idempotency-key" in headers
+        and (header := headers.get("idempotency-key")) != ""
+    ):
+        return idempotency_key(header or "", field="Idempotency-Key")
     if route.needs_idempotency_key:
         raise errors.IdempotencyKeyMissing
     return None
@@ -103,12 +124,3 @@ def _as_problem(error: Exception, call: Call) -> errors.Problem:
     if call.took_effect:  # every other error promises that no money moved
         return errors.OutcomeUnknown()
     return error.with_traceback(None) if isinstance(error, errors.Problem) else errors.InternalError()
-
-
-async def _send_routing_error(
-    request: Request, response: Response | None, error: falcon.HTTPError, fields: dict[str, Any], **_: object
-) -> None:
-    known = {404: errors.NotFound("There is no such route. /docs lists them."), 405: errors.MethodNotAllowed()}
-    if response:
-        response.set_headers(error.headers or {})
-        send_problem(response, known.get(error.status_code) or errors.InvalidRequest(error.description))

@@ -1,8 +1,9 @@
 """Reading request bodies within bounds: each route's own, and one for all large bodies together."""
 
 import asyncio
+from typing import Any
 
-from falcon.asgi import Request
+from granian.rsgi import Headers, RSGIProtocolClosed, RSGIReadError
 
 from lastro.values.errors import BodyTooLarge, InvalidRequest, Unavailable
 
@@ -17,18 +18,24 @@ class Bodies:
     def __init__(self) -> None:
         self.bytes_left = BYTES_IN_FLIGHT
 
-    async def read(self, request: Request, *, limit: int) -> bytes:
+    async def read(self, headers: Headers, connection: Any, *, limit: int) -> bytes:
         """The caller must `release` what this returns."""
-        length = request.content_length
-        if length is not None and length <= _FREE_BYTES:
-            return await request.stream.readall()
+        length = None if "transfer-encoding" in headers else int(headers.get("content-length") or 0)
+        try:
+            if length is not None and length <= _FREE_BYTES:
+                return await connection.read() if length else b""
+            return await self._read_large(connection, length, limit)
+        except (RSGIReadError, RSGIProtocolClosed):
+            raise InvalidRequest("The connection ended before the body did.") from None
+
+    async def _read_large(self, connection: Any, length: int | None, limit: int) -> bytes:
         too_large = BodyTooLarge(f"The body of this request may have at most {limit} bytes.")
         if length and length > limit:
             raise too_large
         body = bytearray()
         try:
             async with asyncio.timeout(_UPLOAD_TIMEOUT_SECONDS):
-                async for chunk in request.stream:
+                async for chunk in connection.reader():
                     cost = _cost(len(body) + len(chunk)) - _cost(len(body))
                     if len(body) + len(chunk) > limit:
                         raise too_large

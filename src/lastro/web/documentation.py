@@ -5,13 +5,12 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
-import falcon
-import falcon.asgi
 import msgspec
-from falcon.asgi import Request, Response
 
 from lastro.web import openapi
-from lastro.web.routing import Route
+from lastro.web.calls import Call
+from lastro.web.raw import RawResponse
+from lastro.web.routing import PUBLIC, Route, Routes
 
 _PAGE = b"""<!doctype html>
 <html lang="en">
@@ -27,25 +26,19 @@ _PAGE = b"""<!doctype html>
 """
 
 
-class _Document:
-    def __init__(self, media_type: str, render: Callable[[], bytes]) -> None:
-        self._media_type = media_type
-        self._render = cache(render)
+def routes_for(documented: Sequence[Route]) -> Routes:
+    routes = Routes("Documentation")
 
-    async def on_get(self, request: Request, response: Response) -> None:
-        response.content_type = self._media_type
-        response.data = self._render()
+    def serve(path: str, media_type: str, render: Callable[[], bytes]) -> None:
+        render = cache(render)
 
+        @routes.get(path, scope=PUBLIC)
+        async def get_document(call: Call) -> RawResponse:
+            return RawResponse(200, media_type, render())
 
-def add_to(application: falcon.asgi.App[Request, Response], routes: Sequence[Route]) -> None:
     assets = Path(str(distribution("swagger-ui-py").locate_file("swagger_ui/static")))
-    documents = {
-        "/openapi.json": _Document(falcon.MEDIA_JSON, lambda: msgspec.json.encode(openapi.document(routes))),
-        "/docs": _Document(falcon.MEDIA_HTML, lambda: _PAGE),
-        "/docs/assets/swagger-ui.css": _Document("text/css; charset=utf-8", (assets / "swagger-ui.css").read_bytes),
-        "/docs/assets/swagger-ui-bundle.js": _Document(
-            "text/javascript; charset=utf-8", (assets / "swagger-ui-bundle.js").read_bytes
-        ),
-    }
-    for path, document in documents.items():
-        application.add_route(path, document)
+    serve("/openapi.json", "application/json", lambda: msgspec.json.encode(openapi.document(documented)))
+    serve("/docs", "text/html; charset=utf-8", lambda: _PAGE)
+    for name, media_type in {"swagger-ui.css": "text/css", "swagger-ui-bundle.js": "text/javascript"}.items():
+        serve(f"/docs/assets/{name}", f"{media_type}; charset=utf-8", (assets / name).read_bytes)
+    return routes

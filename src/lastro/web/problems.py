@@ -1,16 +1,23 @@
 """Errors as RFC 9457 problem details."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Annotated
 
 import msgspec
-from falcon.asgi import Response
 from msgspec import Meta
 
 from lastro.values.errors import Problem
+from lastro.web.raw import RawResponse
 
 MEDIA_TYPE = "application/problem+json"
 REPLAYED_HEADER = "Idempotent-Replayed"
+
+_HEADERS = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
+    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "1"},
+}
 
 
 class ProblemDetails(msgspec.Struct, omit_defaults=True):
@@ -23,18 +30,11 @@ class ProblemDetails(msgspec.Struct, omit_defaults=True):
     subject: Annotated[str, Meta(description="The id of the resource that a refusal is about.")] | None = None
 
 
-def send_problem(response: Response, problem: Problem) -> None:
-    response.status = problem.status
-    response.content_type = MEDIA_TYPE
-    title = HTTPStatus(problem.status).phrase
-    response.data = msgspec.json.encode(
-        ProblemDetails(
-            "about:blank", title, problem.status, problem.code, problem.detail, problem.field, problem.subject
-        )
+def problem_response(problem: Problem, headers: Mapping[str, str] | None = None) -> RawResponse:
+    status = HTTPStatus(problem.status)
+    details = ProblemDetails(
+        "about:blank", status.phrase, status, problem.code, problem.detail, problem.field, problem.subject
     )
-    if problem.replayed:
-        response.set_header(REPLAYED_HEADER, "true")
-    if problem.status == HTTPStatus.UNAUTHORIZED:
-        response.set_header("WWW-Authenticate", "Bearer")
-    if problem.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
-        response.set_header("Retry-After", "1")
+    replayed = {REPLAYED_HEADER: "true"} if problem.replayed else {}
+    all_headers = {**_HEADERS.get(status, {}), **replayed, **(headers or {})}
+    return RawResponse(problem.status, MEDIA_TYPE, msgspec.json.encode(details), all_headers)

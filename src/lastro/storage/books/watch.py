@@ -49,7 +49,7 @@ class Watch:
             if lag == 0:
                 return
             if lag < LONGEST_LAG_POSITIONS:
-                await _rest(time.monotonic() - started, if_idle=1, if_busy=19)
+                await _rest(time.monotonic() - started, if_idle=1, if_busy=39)
 
     async def patrol(self) -> None:
         """One lap of the whole log: slow while all is well, at full speed once something new looks wrong."""
