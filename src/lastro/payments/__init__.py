@@ -1,0 +1,1 @@
+"""Payments between accounts of this bank, made by a customer."""

@@ -1,0 +1,37 @@
+from collections.abc import Mapping, Sequence
+
+from lastro.payments.model import PAYMENTS, Payment, PaymentStatus
+from lastro.storage.connections import Connection
+from lastro.storage.paging import Window
+from lastro.storage.tables import Conditions
+from lastro.storage.texts import Described, filter_by_text, read_described
+
+
+async def read_payments(connection: Connection, numbers: list[int]) -> dict[int, Described[Payment]]:
+    return await read_described(connection, PAYMENTS, numbers)
+
+
+async def list_payments(
+    connection: Connection,
+    window: Window,
+    *,
+    source: int | None,
+    destination: int | None = None,
+    status: PaymentStatus | None = None,
+    reference: str | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> tuple[Sequence[Described[Payment]], bool]:
+    conditions = Conditions()
+    conditions.add("source = {}", source)
+    conditions.add("destination = {}", destination)
+    conditions.add("status = {}", status)
+    filter_by_text(conditions, "number", reference=reference, metadata=metadata)
+    return await window.described(connection, PAYMENTS, conditions)
+
+
+async def unerased_positions(connection: Connection, account: int) -> list[int]:
+    query = """
+        select position from texts where erased_by is null
+        and position in (select number from payments where source = $1 or destination = $1) order by 1
+    """
+    return [position for (position,) in await connection.fetch(query, account)]

@@ -1,0 +1,342 @@
+"""The one call that a rail makes before a customer's money leaves: limits, score, hold, challenge and case.
+
+Before queueing, describe the spend and keep the command that comes back in your own:
+
+    authorise = await assess(bank, Spend(rail="pix", source=..., destination=..., amount=..., counterparty=...))
+
+In your command's `load`, call `await load_inner(draft, [command.authorise for command in commands])`. In `decide`:
+
+    number = draft.reserve_number()
+    decision = self.authorise.decide_for(draft, owner=PIX.format(number))
+    if decision.reason:        # nothing is held: risk_blocked, limit_exceeded, or challenge_required if you cannot ask
+        ...
+    elif decision.challenge:   # held until the challenge ends. Show `decision.challenge_id`
+        ...
+    else:                      # held. Capture, resize or release `decision.hold`, with your id as `owner`
+        ...
+
+Save your row in all three cases. `decision.risk` is the API's `{decision, score, signals}`; to show it later, store
+`outcome`, `score` and `signals` (JSON text), and call `Risk.stored`. `exceeded_limit` names the limit.
+
+`decide_for` raises, before changing anything, one of `REFUSALS` (`customer_required` and the ledger's), or
+`Unavailable` when scoring is late or broken and the amount is above R$ 50. That leaves an idempotency key free.
+
+A spend counts against limits through its hold, so any release, expiry or partial capture gives the limit back with no
+further call. `risk.limits.LIMITS` is the table. A person's Pix with no `device_id` is from an unregistered device.
+
+A rail that can challenge exports `ChallengeOwner(PIX.prefix, transition)` among its extensions.
+`transition(bank, number, passed)` builds the command for that input to your resource, and must have no effect itself:
+both are built and loaded, and one is decided in the commit that ends the challenge. When `passed` is false (a failure,
+an expiry, or an account that can no longer send) the hold is already released: record `challenge_failed`.
+Until then the account cannot close.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import msgspec
+
+from lastro.access.flags import Flags
+from lastro.cases.service import open_case
+from lastro.ledger import refusals
+from lastro.ledger.model import ACCOUNT, AccountStatus, Fee
+from lastro.ledger.service.holds import PlaceHold, require_can_hold
+from lastro.ledger.service.states import load_states, named_account
+from lastro.risk import counters
+from lastro.risk.challenges import ChallengeOwner, open_challenge
+from lastro.risk.counters import CHOICES_OF, LISTED, TALLIES
+from lastro.risk.features import Profile, features_of
+from lastro.risk.limits import Allowance, Usage
+from lastro.risk.model import (
+    BLOCK_CASE,
+    DECISION,
+    MODEL,
+    RULE_SET,
+    CustomerRequired,
+    Decision,
+    DeviceId,
+    ListName,
+    Location,
+    Mode,
+    Outcome,
+    Place,
+    Reason,
+    Risk,
+    SubjectType,
+    link_of,
+)
+from lastro.risk.policy import BUILT_IN, Policy, Version
+from lastro.risk.profiles import read_profiles, read_reputations
+from lastro.risk.rules import Facts, RuleSet
+from lastro.risk.store import ACQUAINTANCES, PLACES, Payer, read_payers
+from lastro.risk.traces import Traces, distance_km
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.storage.texts import NO_TEXT, Text
+from lastro.telemetry.logs import log_fault
+from lastro.values.errors import Problem, Unavailable
+from lastro.values.ids import number_of
+from lastro.web.context import Bank
+
+__all__ = [
+    "REFUSALS",
+    "Authorise",
+    "ChallengeOwner",
+    "CustomerRequired",
+    "Decision",
+    "DeviceId",
+    "Location",
+    "Outcome",
+    "Reason",
+    "Risk",
+    "Spend",
+    "assess",
+]
+
+REFUSALS = (CustomerRequired, *refusals.OF_TRANSFER)
+SCORING_FLAG = "risk.scoring"
+
+_BEFORE_KYC = frozenset({AccountStatus.PENDING_KYC, AccountStatus.UNDER_REVIEW, AccountStatus.REJECTED})
+_MOST_REMEMBERED_PAYERS = 200_000
+
+
+class Spend(msgspec.Struct, frozen=True, kw_only=True):
+    rail: str
+    """`payments`, `pix` or `cards`."""
+    source: int
+    destination: int
+    """The ledger account that the hold is for."""
+    amount: int
+    """Without the fee, which counts against no limit."""
+    counterparty: str
+    """Whoever is really paid, always spelled the same. Only a keyed digest of it is stored."""
+    to_company: bool = False
+    fee: Fee | None = None
+    device_id: str | None = None
+    location: Location | None = None
+    can_challenge: bool = True
+    hold_seconds: int | None = None
+    """None is a hold that never expires."""
+    text: Text = NO_TEXT
+    posts_at_once: bool = False
+    """The rail posts an allowed spend in this same command, so that only a challenge needs a hold."""
+
+
+class _Scoring(NamedTuple):
+    """What was worked out before queueing."""
+
+    history: int = 0
+    p95: int = 0
+    model: Version[float] | None = None
+    shadow_model: Version[float] | None = None
+    degraded: bool = False
+
+
+class _Payers(dict[int, Payer]):
+    """By account. An account never changes hands, so these never go stale."""
+
+    def __init__(self, bank: Bank) -> None:
+        super().__init__()
+
+
+async def assess(bank: Bank, spend: Spend, *, deadline_seconds: float | None = None) -> "Authorise":
+    """Does what must not hold up a commit. A rail in a hurry may shorten the rules' deadline for scoring."""
+    payers, policy, traces = bank.get(_Payers), bank.get(Policy), bank.get(Traces)
+    payer = payers.get(spend.source)
+    if payer is None and (payer := await bank.shard.read(read_payers, spend.source)):
+        if len(payers) >= _MOST_REMEMBERED_PAYERS:
+            payers.clear()
+        payers[spend.source] = payer
+    counterparty = traces.fingerprint(SubjectType.COUNTERPARTY, spend.counterparty)
+    device = traces.fingerprint(SubjectType.DEVICE, spend.device_id) if spend.device_id else None
+    rules, shadow_rules, scoring = None, None, _Scoring(degraded=True)
+    if payer:
+        rules, shadow_rules = policy.rules_for(payer.id), policy.rules_for(payer.id, Mode.SHADOW)
+    if payer and rules and bank.get(Flags).is_on(SCORING_FLAG, subject=payer.id, default=True):
+        try:
+            async with asyncio.timeout(deadline_seconds or rules.content.deadline_ms / 1000):
+                scoring = await _score(bank, spend, payer, counterparty)
+        except Exception as error:
+            if not isinstance(error, TimeoutError | Problem):
+                log_fault("scoring_failed", error)
+    return Authorise(spend, traces, payer, counterparty, device, rules or BUILT_IN, shadow_rules, scoring)
+
+
+async def _score(bank: Bank, spend: Spend, payer: Payer, counterparty: int) -> _Scoring:
+    models = bank.get(Policy).models
+    live, shadow = models.pick(Mode.LIVE, payer.id), models.pick(Mode.SHADOW, payer.id)
+    profile = await bank.shard.read(read_profiles, spend.source) or Profile()
+    if not (live or shadow):
+        return _Scoring(len(profile.amounts), profile.p95)
+    reputation = await bank.shard.read(read_reputations, counterparty)
+    if reputation is None or (live and live.content is None):
+        raise Unavailable
+    features = features_of(reputation.now, spend.amount, profile, reputation.settled)
+    scored = [
+        Version(one.number, one.content.probability(features)) if one and one.content else None
+        for one in (live, shadow)
+    ]
+    return _Scoring(len(profile.amounts), profile.p95, scored[0], scored[1])
+
+
+class Authorise(Command[Decision]):
+    """Made by `assess`, and decided within a rail's own command."""
+
+    spend: Spend
+    traces: Traces
+    payer: Payer | None
+    counterparty: int
+    device: int | None
+    rules: Version[RuleSet]
+    shadow_rules: Version[RuleSet] | None
+    scoring: _Scoring
+
+    @property
+    def weight(self) -> int:
+        return 5
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        spends = [command.spend for command in commands]
+        accounts = {account for spend in spends for account in (spend.source, spend.destination)}
+        await load_states(draft, [*accounts, *(spend.fee.destination for spend in spends if spend.fee)])
+        windows: set[int] = set()
+        links = []
+        for command in commands:
+            windows |= command.rules.content.windows
+            if command.shadow_rules:
+                windows |= command.shadow_rules.content.windows
+            links += counters.links_of(command.spend.source, command.counterparty, command.device)
+        await counters.load_counters(draft, list({spend.source for spend in spends}), windows)
+        await counters.load_listed(draft, [subject for command in commands for subject in command._subjects])
+        await draft.load(ACQUAINTANCES, links)
+        await draft.load(PLACES, [spend.source for spend in spends if spend.location])
+
+    def decide_for(self, draft: Draft, *, owner: str) -> Decision:
+        """`owner` is the id of the rail's resource, which will own the hold."""
+        spend, scoring, rules = self.spend, self.scoring, self.rules.content
+        payer = self._require_possible(draft)
+        device = draft.get(ACQUAINTANCES, link_of(spend.source, self.device)) if self.device else None
+        usage = Usage(draft.now, spend.rail, spend.to_company, bool(device and device.registration), spend.amount)
+        allowance = Allowance(draft.now, payer.is_company, draft.find(CHOICES_OF, spend.source), rules.limits)
+        exceeded_limit = allowance.exceeded_by(usage, counters.usages_of(draft, spend.source))
+        facts = self._facts(draft, new_device=bool(self.device and not device))
+        probability = scoring.model.content if scoring.model else None
+        risk = rules.judge(facts, probability)
+        outcome = Outcome.BLOCK if exceeded_limit else risk.decision
+        reason = Reason.LIMIT_EXCEEDED if exceeded_limit else self._reason_for(outcome)
+
+        hold = challenge = case = None
+        if not reason and not (spend.posts_at_once and outcome == Outcome.ALLOW):
+            placing = PlaceHold(
+                spend.source, spend.destination, spend.amount, spend.hold_seconds, spend.text, owner, spend.fee
+            )
+            hold = placing.decide(draft).number
+        if hold and outcome == Outcome.CHALLENGE:
+            challenge = open_challenge(
+                draft, rules, customer=payer.number, account=spend.source, hold=hold, amount=spend.amount, owner=owner
+            )
+        if reason == Reason.RISK_BLOCKED:
+            case = self._open_case(draft, payer, owner, risk)
+        if spend.location and not reason:
+            place = self.traces.seal_place(spend.source, spend.location)
+            draft.put(PLACES, Place(challenge or spend.source, draft.now, place))
+        decision = Decision(
+            number=draft.next_position,
+            created_at=draft.now,
+            account=spend.source,
+            customer=payer.number,
+            destination=spend.destination,
+            amount=spend.amount,
+            owner_number=number_of(owner),
+            counterparty=self.counterparty,
+            device=self.device,
+            hold=hold,
+            challenge=challenge,
+            opened_case=case,
+            rules=self.rules.number,
+            model=scoring.model.number if scoring.model else None,
+            travel_km=facts.travel_km,
+            travel_seconds=facts.travel_seconds,
+            probability=probability,
+            score=risk.score,
+            approved=outcome == Outcome.ALLOW,
+            to_company=spend.to_company,
+            new_destination=facts.new_destination is not None,
+            new_device=facts.new_device,
+            registered_device=usage.registered_device,
+            degraded=scoring.degraded,
+            rail=spend.rail,
+            owner=owner,
+            outcome=outcome,
+            reason=reason,
+            exceeded_limit=exceeded_limit,
+            listed=facts.listed,
+            signals=msgspec.json.encode(risk.signals).decode(),
+            shadow=self._shadow(facts),
+        )
+        counters.record(draft, decision)
+        counters.count(draft, decision, usage)
+        return decision
+
+    @property
+    def _subjects(self) -> tuple[int, ...]:
+        subjects = self.spend.source, self.spend.destination, self.counterparty
+        return (*subjects, self.device) if self.device else subjects
+
+    def _require_possible(self, draft: Draft) -> Payer:
+        spend = self.spend
+        if named_account(draft, spend.source).status in _BEFORE_KYC or self.payer is None:
+            raise CustomerRequired(ACCOUNT.format(spend.source))
+        require_can_hold(draft, spend.source, spend.destination, spend.amount, spend.fee)
+        # Raised here and not by `assess`, so that a settled key still gets its answer.
+        if self.scoring.degraded and spend.amount > self.rules.content.degraded_up_to:
+            raise Unavailable("Risk scoring is late or broken. This try did nothing; send it again with the same key.")
+        return self.payer
+
+    def _facts(self, draft: Draft, *, new_device: bool) -> Facts:
+        spend = self.spend
+        travel_km = travel_seconds = None
+        if spend.location and (last := draft.get(PLACES, spend.source)):
+            travel_km = distance_km(self.traces.unseal_place(spend.source, last.ciphertext), spend.location)
+            travel_seconds = (draft.now - last.seen_at).total_seconds()
+        lists = [entry.list for subject in self._subjects if (entry := draft.get(LISTED, subject))]
+        is_familiar = draft.get(ACQUAINTANCES, link_of(spend.source, self.counterparty))
+        return Facts(
+            spend.amount,
+            draft.find(TALLIES, spend.source),
+            None if is_familiar else self.counterparty,
+            new_device,
+            travel_km,
+            travel_seconds,
+            (ListName.BLOCK if ListName.BLOCK in lists else ListName.ALLOW) if lists else None,
+            self.scoring.history,
+            self.scoring.p95,
+        )
+
+    def _reason_for(self, outcome: Outcome) -> Reason | None:
+        if outcome == Outcome.BLOCK:
+            return Reason.RISK_BLOCKED
+        return Reason.CHALLENGE_REQUIRED if outcome == Outcome.CHALLENGE and not self.spend.can_challenge else None
+
+    def _open_case(self, draft: Draft, payer: Payer, owner: str, risk: Risk) -> int:
+        evidence = {
+            "decision": DECISION.format(draft.next_position + 1),  # the case takes the position before
+            "customer": payer.id,
+            "rail": self.spend.rail,
+            "amount": self.spend.amount,
+            "risk": risk,
+        }
+        return open_case(draft, self.traces.keyring, BLOCK_CASE, subject=owner, evidence=evidence, person=payer.number)
+
+    def _shadow(self, facts: Facts) -> str | None:
+        if not (self.shadow_rules or self.scoring.shadow_model):
+            return None
+        rules, model = self.shadow_rules or self.rules, self.scoring.shadow_model or self.scoring.model
+        shadow = {
+            "rules": RULE_SET.format(rules.number) if rules.number else None,
+            "model": MODEL.format(model.number) if model and model.number else None,
+            **msgspec.structs.asdict(rules.content.judge(facts, model.content if model else None)),
+        }
+        return msgspec.json.encode(shadow).decode()
