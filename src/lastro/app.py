@@ -4,6 +4,7 @@ from lastro.access import context as access
 from lastro.cards import context as cards
 from lastro.cases import context as cases
 from lastro.charges import context as charges
+from lastro.closing import context as closing
 from lastro.compliance import context as compliance
 from lastro.customers import context as customers
 from lastro.flows import context as flows
@@ -16,6 +17,7 @@ from lastro.sandbox import context as sandbox
 from lastro.sandbox.network import context as network
 from lastro.sandbox.providers import context as providers
 from lastro.sandbox.spi import context as spi
+from lastro.statements import context as statements
 from lastro.storage.books.model import Books
 from lastro.webhooks import context as webhooks
 
@@ -35,6 +37,8 @@ _BANK = (
     charges,
     cards,
     compliance,
+    closing,
+    statements,
 )
 
 CONTEXTS = tuple(module.CONTEXT for module in (*_SIMULATORS, *_BANK))

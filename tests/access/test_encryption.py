@@ -7,6 +7,9 @@ from pathlib import Path
 import aiohttp
 import pytest
 
+from lastro.access.keyring import Keyring
+from lastro.access.master_keys import KeyFile
+from lastro.access.rotation import wrap_roots_anew
 from lastro.customers.model import CUSTOMER
 from lastro.storage.connections import connect
 from lastro.web.listeners import Listener
@@ -26,7 +29,7 @@ async def test_a_ciphertext_is_bound_to_its_row_and_field(bank):
         "update sealed_values set ciphertext = (select ciphertext from sealed_values where name = $1) where name = $2"
     )
     names = [
-        f"{CUSTOMER.parse(customer['id'])}/{field}/000001"
+        f"{CUSTOMER.parse(customer['id'])}/{field}/{1:015}"
         for customer, field in [(ana, "email"), (ana, "name"), (bia, "name")]
     ]
     await bank.database.execute(move, names[1], names[2])
@@ -133,3 +136,13 @@ async def test_the_master_key_moves_to_vault_and_rotates_there(servers, vault):
     assert (await session.post(f"{keys}/lastro/config", json={"min_decryption_version": 2})).ok
     assert await name_of(await servers.start(*in_vault, data=server.data, env=token), ana) == "Ana Souza"
     assert not (server.data / "master.key").exists()
+
+
+async def test_rotations_at_once_and_through_a_link_lose_no_master_key(bank, tmp_path):
+    real, link = tmp_path / "volume.key", bank.folder.master_key
+    shutil.move(link, real)
+    link.symlink_to(real)
+    master = KeyFile(link)
+    await asyncio.gather(*(wrap_roots_anew(bank.shard, master, master, renew=True, add_root=True) for _ in range(3)))
+    assert (link.is_symlink(), len(real.read_text().split())) == (True, 4)
+    assert (await Keyring.open(bank.shard, KeyFile(real))).digest("a", "b") == bank.inside.get(Keyring).digest("a", "b")

@@ -295,3 +295,45 @@ async def test_closing_waits_for_a_check_that_is_out_with_a_provider(live_bank, 
 
     await eventually(closed)
     assert (await bank.get("/v1/flows"))["data"] == []
+
+
+async def test_an_approval_of_earlier_details_never_stands_for_a_check_of_new_ones(working_bank):
+    bank = working_bank
+    ana = await bank.customer("Ana IMPOSTOR", becomes="under_review")
+    await bank.patch(f"/v1/customers/{ana['id']}", {"name": "Bob UNDECIDED"})
+    await bank.resolve((await bank.open_cases(ana))[0], "approve")
+    await bank.patch(f"/v1/customers/{ana['id']}", {})
+
+    async def only_identity_is_pending():
+        return [check["kind"] for check in await bank.all("/v1/kyc-checks", status="pending")] == ["identity"]
+
+    await eventually(only_identity_is_pending)
+    assert await bank.statuses(ana) == ("under_review", "under_review")
+
+
+async def test_closing_and_applying_again_does_not_wash_a_failure_away(working_bank):
+    bank, tax_id = working_bank, new_cpf()
+    first = await bank.customer("Caio IMPOSTOR", becomes="under_review", tax_id=tax_id)
+    await bank.post(f"/v1/customers/{first['id']}/close", {"reason": "Caio asked"})
+    second = await bank.customer("Caio Lima", becomes="under_review", tax_id=tax_id)
+    [case] = await bank.open_cases(second)
+    assert (await bank.get(f"/v1/cases/{case['id']}"))["evidence"]["earlier_customer"] == first["id"]
+    assert (await bank.get(f"/v1/customers/{second['id']}/export"))["cases"] == []
+    assert (await bank.get(f"/v1/customers/{first['id']}"))["status_reason"] == "Caio asked"
+    assert "Caio" not in str(await bank.all("/v1/events"))
+
+
+async def test_a_late_failure_counts_even_after_a_change_and_a_rejected_customer_is_paid_out(working_bank):
+    bank = working_bank
+    ana, cash = await bank.customer(), await bank.cash()
+    original, path = (await bank.checks(ana))["identity"], f"/v1/customers/{ana['id']}"
+    await bank.transfer(cash, ana["account_id"], 100)
+    await bank.patch(path, {"email": "ana@example.com"})
+    await post_result(bank, original, "failed")
+    await bank.wait_until(ana, "under_review")
+    await bank.resolve((await bank.open_cases(ana))[0], "reject")
+    assert (await bank.patch(path, {}))["status"] == "rejected"
+    clerk = await bank.new_api_key("customers:write")
+    assert (await bank.send_as(clerk["secret"], "POST", f"{path}/close", json={"pay_out_to": cash})).status == 403
+    assert (await bank.post(f"{path}/close", {"pay_out_to": cash}))["status"] == "closed"
+    assert (await bank.posted(cash), await bank.statuses(ana), await bank.findings()) == (0, ("closed", "closed"), [])

@@ -46,9 +46,16 @@ async def import_list(bank, *names, name="test"):
         ("Иван Неблин", "Ivan Neblin", True),
         ("NEBLINA TRADING S.A.", "Neblina Trading Ltda", True),
         ("Neblina", "Neblina S/A", True),
+        ("AL-NEBLINA", "Al Neblina Brasil Ltda", True),
+        ("Joao Sa", "João Carlos Sá", True),
+        ("Abdul Rahman Zarqun", "Zarqun Abdulrahman", True),
+        ("Ri Zan Qo", "Zanqo Ri", True),
+        ("Abu Zarq al-Neblini", "Abuzarq Alneblini", True),
+        ("Muhammad Zarqun Neblin", "Mohamed Zarqun Neblin", True),
+        ("Zoran Tavares Junior", "Zoran Tavares Jr.", True),
         ("Joao Tavares", "Joao Travassos", False),
         ("Joao Tavares", "Joao Pedro Henrique Tavares Lima", False),
-        ("Neblina", "Padaria Neblina", False),
+        ("Neblina", "Ana Neblina", False),
         ("Ana Ana", "Ana Lima", False),
         ("Ari Lima", "Ali Lima", False),
     ],
@@ -60,6 +67,7 @@ def test_names_match_whatever_their_accents_case_and_order(listed, name, matches
 def test_a_tax_id_matches_under_any_name():
     index = ListIndex([ListedParty("Zoran Quimbá", tax_id="12345678909"), ListedParty("Outro Nome")])
     assert [party.name for party in index.matches("Ana Souza", "12345678909")] == ["Zoran Quimbá"]
+    assert ListIndex([ListedParty("Neblina", tax_id="11222333000181")]).matches("Filial", "11222333000262")
 
 
 async def test_the_un_list_is_imported_and_screens_old_and_new_customers(working_bank, tmp_path):

@@ -156,3 +156,20 @@ def test_backoff_has_jitter_and_its_last_step_repeats():
     kind = FlowKind("test", None, 1, [10, 100])
     assert len({kind.backoff(1) for _ in range(10)}) > 1
     assert [kind.backoff(attempts) for attempts in (1, 2, 9)] == pytest.approx([10, 100, 100], rel=0.25)
+
+
+async def test_hung_dependencies_that_use_up_the_budget_starve_no_other(database_url, monkeypatch):
+    monkeypatch.setattr(runner, "MOST_IN_FLIGHT", 4)
+    hung = asyncio.Barrier(5)
+
+    async def attempt(_, flow):
+        if flow.dependency == "test:hung":
+            await hung.wait()
+            await asyncio.Event().wait()
+        return Report(Outcome.SUCCEEDED, Finish(flow.key))
+
+    async with running_bank(database_url, **with_kind(attempt, timeout_seconds=1000)) as bank:
+        await bank.shard.writer.run(Start(list("abcd"), "test:hung"))
+        await hung.wait()
+        await bank.shard.writer.run(Start(list("efghij"), "test:sound"))
+        await eventually(lambda: bank.database.fetchval("select count(*) = 4 from flows"))

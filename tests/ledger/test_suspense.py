@@ -40,3 +40,15 @@ async def test_each_side_that_cannot_land_has_its_own_case(bank):
         assert (await bank.resolve(case, "post", account=losses)).status == 200
     assert [line["amount"] for line in await bank.all(f"/v1/accounts/{losses}/entries")] == [-7, 7]
     assert (await bank.post("/v1/accounts", {"name": "x", "reference": "lastro:suspense_debits:USD"})).status == 400
+
+
+async def test_a_reviewer_cannot_debit_a_bystander_through_a_suspense_case(bank):
+    ana, bystander = await bank.account(), await bank.account()
+    await bank.set_status(ana, "blocked")
+    [case] = await bank.open_cases(await force(bank, ana, await bank.cash(), 50))
+    path, body = f"/v1/cases/{case['id']}/resolution", {"action": "post", "note": "n", "account": bystander}
+    assert (
+        await bank.send_as((await bank.new_api_key("cases:write"))["secret"], "POST", path, json=body)
+    ).status == 403
+    assert (await bank.post(path, body, key=None)).problem == (400, "idempotency_key_missing")
+    assert (await bank.post(path, body)).problem == (422, "insufficient_funds")

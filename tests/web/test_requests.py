@@ -1,6 +1,9 @@
 import asyncio
 import re
 
+import aiohttp
+import pytest
+
 from lastro.app import CONTEXTS
 from lastro.ledger import views
 from lastro.web import bodies
@@ -167,3 +170,21 @@ async def test_odd_bytes_and_broken_uploads_get_answers_and_no_fault(database_ur
         await asyncio.sleep(0.1)
         assert await bank.all("/v1/accounts") == []
     assert "failed" not in "".join(capsys.readouterr())
+
+
+async def test_a_stream_that_fails_never_passes_for_whole(database_url):
+    routes = Routes("Test")
+
+    @routes.get("/stream/{ending}", scope="public")
+    async def stream(call: object, ending: str) -> RawResponse:
+        async def chunks():
+            yield b"a"
+            await asyncio.sleep(0.05)
+            yield {"well": b"b"}[ending]
+
+        return RawResponse(200, "text/plain", chunks())
+
+    async with running_bank(database_url, contexts=[*CONTEXTS, Context(routes=routes)]) as bank:
+        assert (await bank.get("/stream/well")).body == b"ab"
+        with pytest.raises(aiohttp.ClientError):
+            await bank.get("/stream/badly")

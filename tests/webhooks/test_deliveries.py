@@ -175,3 +175,6 @@ def test_only_public_addresses_are_allowed_by_default():
     private += ["::1", "fd00::1", "fe80::1", "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"]
     assert [address for address in private if is_allowed(ip_address(address), Settings())] == []
     assert all(is_allowed(ip_address(address), Settings()) for address in ["200.1.2.3", "2804::1"])
+    assert not is_allowed(
+        ip_address("200.1.2.3"), Settings(webhook_networks=[ip_network("10.0.0.0/8")]), encrypted=False
+    )

@@ -61,7 +61,7 @@ class KeyFile:
     async def renew(self) -> None:
         keys = [secrets.token_bytes(32), *(self._keys() if self.path.exists() else ())]
         try:
-            write_private(self.path, "\n".join(key.hex() for key in keys))
+            write_private(self.path.resolve(), "\n".join(key.hex() for key in keys))
         except OSError as error:
             raise SetupError(f"Cannot write the master key to {self.path}: {error.strerror}.") from error
 

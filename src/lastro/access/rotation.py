@@ -16,10 +16,12 @@ _REWRAP_SIZE = 500
 _RETIREMENT = timedelta(minutes=1)
 
 
-async def wrap_roots_anew(shard: Shard, old: MasterKey, new: MasterKey, *, add_root: bool) -> None:
+async def wrap_roots_anew(shard: Shard, old: MasterKey, new: MasterKey, *, renew: bool, add_root: bool) -> None:
     """Wraps every root key with the newest version of a master key. Running processes already hold them unwrapped."""
     async with shard.connection() as connection, connection.transaction():
         await connection.execute("select pg_advisory_xact_lock($1)", ROOT_KEYS_LOCK)
+        if renew:  # under the lock, or two rotations could each overwrite the line that the other added
+            await new.renew()
         roots = await ROOT_KEYS.where(connection, "true order by version")
         for root in roots:
             key = await old.unwrap(root.wrapped)

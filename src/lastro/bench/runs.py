@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from lastro.bench import cards, charges, customers, ledger, pix, risk, webhooks
+from lastro.bench import cards, charges, customers, files, ledger, pix, risk, webhooks
 from lastro.bench.baseline import measure_baseline
 from lastro.bench.stage import Plan, Report, Stage, until
 from lastro.bench.traffic import Traffic
@@ -23,7 +23,8 @@ from lastro.values.errors import SetupError
 from lastro.web.listeners import Listener
 
 PARTS = {
-    part.__name__.rpartition(".")[2]: part.measure for part in (ledger, customers, webhooks, risk, pix, charges, cards)
+    part.__name__.rpartition(".")[2]: part.measure
+    for part in (ledger, customers, webhooks, risk, pix, charges, cards, files)
 }
 
 _LASTRO = [sys.executable, "-m", "lastro"]

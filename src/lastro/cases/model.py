@@ -72,3 +72,5 @@ class CaseKind:
     """The input to the owner's state machine. It is decided in the same commit, and a refusal leaves the case open."""
     confidential: bool = False
     """A suspicion, which the customer must never learn of."""
+    moves_money: bool = False
+    """Then resolving it takes more than the right to work on cases."""

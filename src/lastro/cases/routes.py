@@ -71,6 +71,8 @@ async def resolve_case(call: Call, id: str, body: NewResolution) -> views.Case:
     kind = kind_of(call.bank, case)
     if body.action not in kind.actions:
         raise InvalidRequest(f"`action` must be one of: {', '.join(kind.actions)}.", field="action")
+    if kind.moves_money:
+        call.require_power_to_force()
     transition = None
     if case.status == CaseStatus.OPEN:
         evidence = (await keyring.read(case.number))["evidence"]

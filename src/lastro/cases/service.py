@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lastro.access.keyring import DATA_KEYS, Keyring
 from lastro.cases.model import CASE, CASES, MAX_NOTES, Case, CaseFull, CaseKind, CaseNotOpen, CaseStatus, Note
 from lastro.storage.commands import Command, load_inner
+from lastro.storage.connections import Connection
 from lastro.storage.draft import Draft
 from lastro.values.ids import IdKind
 from lastro.web.context import Bank
@@ -35,6 +36,10 @@ def open_case(
     keyring.create_key(draft, number)
     keyring.seal(draft, number, {"evidence": evidence})
     return number
+
+
+async def has_open_case(connection: Connection, person: int) -> bool:
+    return bool(await CASES.where(connection, "person = $1 and status = 'open' limit 1", person))
 
 
 async def load_cases(draft: Draft, numbers: Iterable[int]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import App, CycloptsError, Parameter, validators
 
 from lastro.cli.options import BankOptions, ClientOptions, HttpOptions, KeyOptions, LedgerOptions
-from lastro.cli.verbs import cards, charges, pix, risk
+from lastro.cli.verbs import cards, charges, daily, pix, risk
 from lastro.values.errors import SetupError
 
 app = App(
@@ -24,6 +24,7 @@ app.command(keys)
 app.command(imports)
 for group in (*risk.GROUPS, *pix.GROUPS, *charges.GROUPS, *cards.GROUPS):
     app.command(group)
+daily.add_to(app, imports)
 
 
 @app.command

@@ -20,9 +20,7 @@ def rotate(options: KeyOptions, *, keep_master: bool) -> int:
         async with reach_shard(options) as shard:
             master = (await _keyring(shard, options)).master
             await _audit(shard, "rotate_keys", {"master_renewed": not keep_master})
-            if not keep_master:
-                await master.renew()
-            await wrap_roots_anew(shard, master, master, add_root=True)
+            await wrap_roots_anew(shard, master, master, renew=not keep_master, add_root=True)
         print("Rotated. A running server moves the data keys to the new root key in the background.")
         if isinstance(master, KeyFile) and not keep_master:
             print(f"{master.path} has a new first line. Back it up now, and copy it to your other machines.")
@@ -37,9 +35,8 @@ def move(options: KeyOptions, *, to: str) -> int:
         async with reach_shard(options) as shard:
             old = (await _keyring(shard, options)).master
             await _audit(shard, "move_master_key", {"to": new.location})
-            if isinstance(new, KeyFile) and not new.path.exists():
-                await new.renew()
-            await wrap_roots_anew(shard, old, new, add_root=False)
+            is_absent = isinstance(new, KeyFile) and not new.path.exists()
+            await wrap_roots_anew(shard, old, new, renew=is_absent, add_root=False)
         print(f"Moved. Restart every process with --master-key {new.location} before the next rotation.")
 
     uvloop.run(run())

@@ -30,6 +30,7 @@ Documents = Annotated[
 
 CONTACT_FIELDS = frozenset({"email", "phone"})
 """No law keeps these once the relationship has ended."""
+STATUS_REASON = "status_reason"
 SCREENED_FIELDS = frozenset({"name", "birth_date", "documents", "representatives", "beneficial_owners"})
 
 _EMAIL = re.compile(r"[^@\s\x00]+@[^@\s.\x00]+(\.[^@\s.\x00]+)+").fullmatch
@@ -109,7 +110,7 @@ def normalise(body: Body, path: str = "") -> None:
 
 def versioned(details: Mapping[str, object], version: int) -> dict[str, object]:
     """A change seals its fields under a new version. The earlier ones are records that must be kept."""
-    return {f"{field}/{version:06}": value for field, value in details.items()}
+    return {f"{field}/{version:015}": value for field, value in details.items()}
 
 
 def field_of(sealed_name: str) -> str:

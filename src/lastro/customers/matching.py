@@ -9,15 +9,16 @@ import msgspec
 from anyascii import anyascii
 from rapidfuzz import fuzz, process
 
+from lastro.values.tax_ids import is_company
+
 WORD_SIMILARITY = 80
 RUN_TOGETHER_SIMILARITY = 94
 _SHORTEST_FUZZY_WORD = 5
 
-# Particles and legal forms, which come and go between spellings of one name.
-_NOISE = re.compile(
-    r"d[aeo]s?|e|del|la|[aeu]l|b[ei]n|ibn|bint|v[ao]n|the|of|and"
-    r"|ltda?|limited|sa|me|epp|eireli|llc|inc|co|corp"
-)
+# These come and go between spellings of one name. A bare "Sa" is a surname, so only "S.A." and "S/A" are legal forms.
+_PARTICLE = re.compile(r"d[aeo]s?|del|la|[aeu]l|b[ei]n|ibn|bint|v[ao]n|the|of|and|[a-z]")
+_LEGAL_FORM = re.compile(r"\b(s[./]a|ltda?|limited|epp|eireli|llc|inc|corp|co(?=\.|$))\b")
+_ABBREVIATIONS = {"jr": "junior", "cia": "companhia"}
 
 
 class ListedParty(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,10 +29,38 @@ class ListedParty(msgspec.Struct, frozen=True, omit_defaults=True):
     reference: str | None = None
 
 
+def _plain(name: str) -> str:
+    return re.sub(r"['`]", "", anyascii(name).lower())
+
+
+def _tokens(name: str) -> list[str]:
+    tokens = re.findall(r"[a-z0-9]+", _LEGAL_FORM.sub("", _plain(name))) or re.findall(r"[a-z0-9]+", _plain(name))
+    return [_ABBREVIATIONS.get(token, token) for token in tokens]
+
+
 def words_of(name: str) -> list[str]:
-    plain = re.sub(r"['`]|\bs[./]a\b", "", anyascii(name).lower())
-    words = re.findall(r"[a-z0-9]+", plain)
-    return [word for word in words if not _NOISE.fullmatch(word) and len(word) > 1] or words
+    tokens = _tokens(name)
+    return [token for token in tokens if not _PARTICLE.fullmatch(token)] or tokens
+
+
+def _groupings(name: str) -> set[str]:
+    """A name's words in sorted order, as they are and with each two neighbours joined: "Ri Won Ho" is "Wonho Ri"."""
+    return {
+        " ".join(sorted([*words[:at], "".join(words[at : at + 2]), *words[at + 2 :]] if at >= 0 else words))
+        for words in (_tokens(name), words_of(name))
+        if words
+        for at in range(-1, len(words) - 1)
+    }
+
+
+def _skeleton(word: str) -> str:
+    """What Muhammad and Mohamed share."""
+    return re.sub(r"(.)\1+", r"\1", word[0] + re.sub(r"[aeiouy]", "", word[1:]))
+
+
+def _taxpayer(tax_id: str | None) -> str | None:
+    """A company's branches share the first eight characters."""
+    return tax_id[:8] if tax_id and is_company(tax_id) else tax_id
 
 
 def is_same_name(shared: int, one: int, other: int) -> bool:
@@ -45,43 +74,56 @@ class ListIndex:
         self._by_tax_id = defaultdict[str | None, list[ListedParty]](list)
         self._names: list[tuple[list[str], ListedParty]] = []
         self._names_with = defaultdict[str, list[int]](list)
+        self._by_grouping = defaultdict[str, list[ListedParty]](list)
+        self._run_together: list[str] = []
         for party in parties:
-            self._by_tax_id[party.tax_id].append(party)
+            self._by_tax_id[_taxpayer(party.tax_id)].append(party)
             for name in (party.name, *party.aliases):
                 for word in set(words := words_of(name)):
                     self._names_with[word].append(len(self._names))
+                for grouping in _groupings(name):
+                    self._by_grouping[grouping].append(party)
                 self._names.append((words, party))
-        self._run_together = ["".join(words) for words, _ in self._names]
+                self._run_together.append("".join(_tokens(name)))
         self._vocabulary = list(self._names_with)
+        self._by_skeleton = defaultdict[str, list[str]](list)
+        for word in self._vocabulary:
+            self._by_skeleton[_skeleton(word)].append(word)
         self._similar_words = lru_cache(maxsize=20_000)(self._find_similar_words)
 
     def matches(self, name: str, tax_id: str | None) -> list[ListedParty]:
         words = words_of(name)
         similar = [self._similar_words(word) for word in words]
         touched = Counter(index for variants in similar for index in {i for v in variants for i in self._names_with[v]})
-        found = [
-            index
-            for index, count in touched.items()
-            if count >= min(len(words), len(listed := self._names[index][0]))
-            and is_same_name(_shared_words(similar, listed), len(words), len(listed))
-        ]
-        # "Abdul Rahman" and "Abdulrahman" have no word in common.
+        # People share one word all the time. A company that takes a listed body's whole name into its own does not.
+        is_a_company = is_company(tax_id) if tax_id else bool(_LEGAL_FORM.search(_plain(name)))
+        found = []
+        for index, count in touched.items():
+            listed = self._names[index][0]
+            if count >= min(len(words), len(listed)) and (
+                is_same_name(_shared_words(similar, listed), len(words), len(listed))
+                or (is_a_company and set(listed) <= set(words) and len("".join(listed)) >= _SHORTEST_FUZZY_WORD)
+            ):
+                found.append(index)
         close = process.extract(
-            "".join(words), self._run_together, scorer=fuzz.ratio, score_cutoff=RUN_TOGETHER_SIMILARITY, limit=None
+            "".join(_tokens(name)),
+            self._run_together,
+            scorer=fuzz.ratio,
+            score_cutoff=RUN_TOGETHER_SIMILARITY,
+            limit=None,
         )
         found += [index for _, _, index in close if words]
-        parties = [*(self._by_tax_id.get(tax_id, ()) if tax_id else ()), *(self._names[index][1] for index in found)]
-        return list(dict.fromkeys(parties))
+        parties = [self._names[index][1] for index in found]
+        parties += [party for grouping in _groupings(name) for party in self._by_grouping.get(grouping, ())]
+        return list(dict.fromkeys([*(self._by_tax_id.get(_taxpayer(tax_id), ()) if tax_id else ()), *parties]))
 
     def _find_similar_words(self, word: str) -> frozenset[str]:
-        close = process.extract(word, self._vocabulary, scorer=fuzz.ratio, score_cutoff=WORD_SIMILARITY - 5, limit=None)
-        return frozenset(
-            other
-            for other, score, _ in close
-            if other == word
-            or (score >= WORD_SIMILARITY and max(len(word), len(other)) >= _SHORTEST_FUZZY_WORD)
-            or (len(word) == len(other) >= 8)  # two vowels of a long name, as in Mohammed and Muhammad
+        close = process.extract(word, self._vocabulary, scorer=fuzz.ratio, score_cutoff=WORD_SIMILARITY, limit=None)
+        spelled_alike = (
+            other for other, _, _ in close if other == word or max(len(word), len(other)) >= _SHORTEST_FUZZY_WORD
         )
+        skeleton = _skeleton(word)
+        return frozenset([*spelled_alike, *(self._by_skeleton.get(skeleton, ()) if len(skeleton) >= 4 else ())])
 
 
 def _shared_words(similar: Sequence[frozenset[str]], listed: Sequence[str]) -> int:

@@ -52,8 +52,3 @@ async def read_current_lists(connection: Connection, keys: list[None]) -> dict[N
 async def live_customers(connection: Connection, *, after: int, before: int, limit: int) -> list[int]:
     query = "select number from customers where number > $1 and number < $2 and ended_at is null order by 1 limit $3"
     return [number for (number,) in await connection.fetch(query, after, before, limit)]
-
-
-async def has_open_case(connection: Connection, customer: int) -> bool:
-    query = "select exists (select from kyc_checks where customer = $1 and open_case is not null)"
-    return bool(await connection.fetchval(query, customer))

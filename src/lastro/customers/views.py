@@ -58,6 +58,9 @@ class CustomerFile(Customer):
     documents: list[Any] | None = None
     representatives: list[dict[str, Any]] | None = None
     beneficial_owners: list[dict[str, Any]] | None = None
+    status_reason: (
+        Annotated[str, Meta(description="The last reason given for a change of the account's status.")] | None
+    ) = None
 
 
 def customer_file(row: model.Customer, details: Mapping[str, Any]) -> CustomerFile:

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import suppress
 
-from lastro.flows.dependencies import Dependencies, Dependency
+from lastro.flows.dependencies import FIRST_WINDOW, Dependencies, Dependency
 from lastro.flows.model import FLOWS, LEASE_MARGIN_SECONDS, Flow, FlowKind, Outcome, Report, kind_of
 from lastro.flows.service import ClaimDue, PassDeadline, RecordReport, Room
 from lastro.storage.signals import FLOW_STARTED, wait_for
@@ -14,6 +15,7 @@ from lastro.values.errors import OutcomeUnknown, Problem, Unavailable
 from lastro.web.context import Bank
 
 MOST_IN_FLIGHT = 1000
+"""For each kind of flow. A dependency gets its first few attempts even beyond that, so hung ones starve nobody."""
 _LONGEST_WAIT_SECONDS = 1.0
 _DEADLINES_AT_ONCE = 250
 
@@ -36,6 +38,7 @@ class Runner:
         self._kinds = {kind.name: kind for kind in bank.extensions(FlowKind)}
         self._dependencies = bank.get(Dependencies)
         self._attempts: set[asyncio.Task[None]] = set()
+        self._in_flight = Counter[str]()
         self._wake = bank.shard.signals.subscribe(FLOW_STARTED)
         bank.work.push_async_callback(self._stop)
 
@@ -49,21 +52,23 @@ class Runner:
         async with self._bank.shard.connection() as connection:
             waiting = await connection.fetch(_SECONDS_UNTIL_DUE)
         rooms: dict[str, Room] = {}
-        room_left = MOST_IN_FLIGHT - len(self._attempts)
+        taken = self._in_flight.copy()
         wait_seconds = _LONGEST_WAIT_SECONDS
         for name, seconds in waiting:
             if kind := self._kinds.get(kind_of(name)):  # a newer release's flows are left to it
                 dependency = self._dependencies.get(name, kind.concurrency)
                 seconds = max(seconds, dependency.paused_until - time.monotonic())
+                allowed = max(MOST_IN_FLIGHT - taken[kind.name], FIRST_WINDOW - dependency.in_flight, 0)
                 if seconds > 0:
                     wait_seconds = min(wait_seconds, seconds)
-                elif room := min(dependency.room, room_left):
+                elif room := min(dependency.room, allowed):
                     rooms[name] = Room(room, kind.timeout_seconds + LEASE_MARGIN_SECONDS)
-                    room_left -= room
+                    taken[kind.name] += room
         if not rooms:
             return wait_seconds
         for flow in await self._bank.shard.writer.execute(ClaimDue(rooms)):
             self._dependency_of(flow).in_flight += 1
+            self._in_flight[flow.kind] += 1
             self._attempts.add(attempt := asyncio.create_task(self._attempt(flow)))
             attempt.add_done_callback(self._attempts.discard)
         return 0
@@ -99,6 +104,7 @@ class Runner:
                 log_fault("attempt_failed", error)
             report = Report(Outcome.UNKNOWN)
         dependency.in_flight -= 1
+        self._in_flight[flow.kind] -= 1
         dependency.observe(trouble=report.is_trouble)
         self._wake.set()
         retry_seconds = (

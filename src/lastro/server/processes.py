@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import resource
 import signal
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
@@ -73,6 +74,10 @@ async def work(setup: Setup, *, announce: Callable[[], None]) -> None:
 
 
 async def until_signalled(process: Coroutine[Any, Any, None]) -> None:
+    # The usual allowance of 1,024 open files is less than the connections that one process may have.
+    with suppress(ValueError, OSError):
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     loop = asyncio.get_running_loop()
     # asyncio's own handler would print the exception's message, which may quote a row.
     loop.set_exception_handler(lambda _, context: log_fault("task_failed", context.get("exception") or RuntimeError()))

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from falcon.routing import CompiledRouter
 from falcon.uri import parse_query_string
-from granian.rsgi import Headers, Scope
+from granian.rsgi import Headers, RSGIProtocolClosed, Scope
 
 from lastro.telemetry.logs import log_fault
 from lastro.values import errors
@@ -42,11 +42,13 @@ def create_application(bank: Bank, gate: Gate) -> Callable[[Scope, Any], Awaitab
     async def application(request: Scope, connection: Any) -> None:
         found: Any = router.find(request.path)
         if found is None:
-            _send(connection, problem_response(errors.NotFound("There is no such route. /docs lists them.")))
+            await _send(connection, problem_response(errors.NotFound("There is no such route. /docs lists them.")))
         elif respond := found[0].responders.get(request.method):
             await respond(request, connection, found[2])
         else:
-            _send(connection, problem_response(errors.MethodNotAllowed(), {"Allow": ", ".join(found[0].responders)}))
+            await _send(
+                connection, problem_response(errors.MethodNotAllowed(), {"Allow": ", ".join(found[0].responders)})
+            )
 
     return application
 
@@ -87,12 +89,13 @@ def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Responde
                     call.claim = call.claim_for(key, operation, fields, body)
             result = await route.handler(call, **arguments)
             if type(result) is RawResponse:
-                _send(connection, result)
+                await _send(connection, result)
+            elif result is None:
+                connection.write(call.status, [])
             else:
-                content = b"" if result is None else encode(result)
-                connection.write_bytes(call.status, _REPLAYED_JSON if call.replayed else _JSON, content)
+                connection.write_bytes(call.status, _REPLAYED_JSON if call.replayed else _JSON, encode(result))
         except Exception as error:
-            _send(connection, problem_response(_as_problem(error, call)))
+            await _send(connection, problem_response(_as_problem(error, call)))
         finally:
             if raw:
                 bodies.release(raw)
@@ -100,9 +103,19 @@ def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Responde
     return respond
 
 
-def _send(connection: Any, response: RawResponse) -> None:
+async def _send(connection: Any, response: RawResponse) -> None:
     headers = {"content-type": response.content_type, "x-content-type-options": "nosniff", **response.headers}
-    connection.write_bytes(response.status, list(headers.items()), response.body)
+    if isinstance(response.body, bytes):
+        connection.write_bytes(response.status, list(headers.items()), response.body)
+        return
+    stream = connection.writer(response.status, list(headers.items()))
+    try:
+        async for chunk in response.body:
+            await stream.write_bytes(chunk)
+    except Exception as error:
+        stream.abort()
+        if not isinstance(error, errors.Problem | RSGIProtocolClosed):
+            log_fault("stream_failed", error)
 
 
 def _idempotency_key(route: Route, headers: Headers) -> str | None:

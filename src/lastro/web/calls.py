@@ -8,11 +8,12 @@ import msgspec
 from lastro.storage.commands import Act, Command, RecordAct, Result
 from lastro.storage.idempotency import Claim, Claims, Replay
 from lastro.storage.shared_reads import Lookup, Value
-from lastro.values.errors import NotFound, OutcomeUnknown, Unavailable
+from lastro.values.errors import Forbidden, IdempotencyKeyMissing, NotFound, OutcomeUnknown, Unavailable
 from lastro.web.context import Bank
 from lastro.web.routing import Route
 
 EVERY_SCOPE = "*"
+FORCE_SCOPE = "ledger:force"
 
 
 class Caller(msgspec.Struct, frozen=True):
@@ -59,6 +60,13 @@ class Call:
     def claim_for(self, key: str, path: str, fields: Mapping[str, str], body: object) -> Claim:
         """The claim of a request to a route. A batch's items use it to take the keys that they would take alone."""
         return self.bank.get(Claims).claim(self.caller.client, key, (path, fields, body))
+
+    def require_power_to_force(self) -> None:
+        """For a route that moves money only on some requests, and then by an operator's decision."""
+        if not self.caller.has(FORCE_SCOPE):
+            raise Forbidden(f"This moves money, so it also needs the scope `{FORCE_SCOPE}`.")
+        if self.claim is None:
+            raise IdempotencyKeyMissing
 
     async def run(self, command: Command[Result], *, recall: Lookup[Result]) -> Result:
         """Runs the request's command under its idempotency key. A replay gets the resource as it stands now."""

@@ -1,6 +1,6 @@
 """For routes that speak another party's format: their own proof, media type or errors."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 
@@ -15,5 +15,6 @@ class RawRequest(NamedTuple):
 class RawResponse(NamedTuple):
     status: int
     content_type: str
-    body: bytes
+    body: bytes | AsyncIterator[bytes]
+    """An iterator is streamed. If it fails, the connection is cut, so that a part never passes for the whole."""
     headers: Mapping[str, str] = {}

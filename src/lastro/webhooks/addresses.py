@@ -15,7 +15,7 @@ _GLOBAL_UNICAST = ip_network("2000::/3")
 _SPECIAL = (ip_network("2002::/16"), ip_network("2001::/23"), ip_network("192.0.0.0/24"))
 
 
-def is_allowed(address: IPv4Address | IPv6Address, settings: Settings) -> bool:
+def is_allowed(address: IPv4Address | IPv6Address, settings: Settings, *, encrypted: bool = True) -> bool:
     if isinstance(address, IPv6Address) and address.ipv4_mapped:
         address = address.ipv4_mapped
     if any(address in network for network in settings.webhook_networks):
@@ -23,15 +23,15 @@ def is_allowed(address: IPv4Address | IPv6Address, settings: Settings) -> bool:
     if settings.sandbox and not address.is_link_local:  # where clouds keep their credentials
         return True
     is_public = address.is_global and not address.is_multicast and not any(address in one for one in _SPECIAL)
-    return is_public and (isinstance(address, IPv4Address) or address in _GLOBAL_UNICAST)
+    return encrypted and is_public and (isinstance(address, IPv4Address) or address in _GLOBAL_UNICAST)
 
 
-def guarded_sockets(settings: Settings) -> aiohttp.SocketFactoryType:
+def guarded_sockets(settings: Settings, *, encrypted: bool) -> aiohttp.SocketFactoryType:
     """Judges the address at each connection, since a name can resolve differently than it did at registration."""
 
     def open_socket(address_info: aiohttp.AddrInfoType) -> socket.socket:
         family, socket_type, protocol, _, address = address_info
-        if not is_allowed(ip_address(address[0]), settings):
+        if not is_allowed(ip_address(address[0]), settings, encrypted=encrypted):
             raise AddressRefused
         return socket.socket(family, socket_type, protocol)
 

@@ -72,7 +72,10 @@ class _RecordAttempt(Command[None]):
 class Sender:
     def __init__(self, bank: Bank) -> None:
         self._bank = bank
-        self._outbound = Outbound(bank, guarded_sockets(bank.settings))
+        self._outbound = {
+            scheme: Outbound(bank, guarded_sockets(bank.settings, encrypted=scheme == "https"))
+            for scheme in ("http", "https")
+        }
 
     async def attempt(self, flow: Flow) -> Report:
         event = int(flow.key.rpartition("/")[2])
@@ -87,7 +90,8 @@ class Sender:
             "webhook-timestamp": str(int(started)),
             "webhook-signature": signatures(destination.secrets, message_id, int(started), body),
         }
-        answer = await self._outbound.post(destination.url, body, headers, timeout_seconds=TIMEOUT_SECONDS)
+        outbound = self._outbound[destination.url.partition(":")[0]]
+        answer = await outbound.post(destination.url, body, headers, timeout_seconds=TIMEOUT_SECONDS)
         attempt = Attempt(destination.now, round(1000 * (time.time() - started)))
         if not isinstance(answer, Answer):
             attempt.error = answer.cause
@@ -120,7 +124,8 @@ class Sender:
         for webhook in webhooks:
             fields = self._bank.get(Keyring).unseal(sealed[webhook.number])
             old = [fields["old_secret"]] if webhook.old_secret_until and now < webhook.old_secret_until else []
-            destinations[webhook.number] = _Destination(fields["url"], [fields["secret"], *old], now)
+            if fields["secret"]:  # unless it was deleted a moment ago
+                destinations[webhook.number] = _Destination(fields["url"], [fields["secret"], *old], now)
         return destinations
 
 

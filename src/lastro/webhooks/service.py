@@ -90,6 +90,8 @@ class Change(_OnWebhook):
 
     def decide(self, draft: Draft) -> Webhook:
         webhook = change(draft, self.undeleted(draft), **self.fields)
+        if webhook.status == WebhookStatus.DELETED:
+            self.keyring.seal(draft, self.number, {"secret": None, "old_secret": None})
         if self.url:
             self.keyring.seal(draft, self.number, {"url": self.url})
         return webhook

@@ -1,9 +1,9 @@
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
 from lastro.access.keyring import Keyring
 from lastro.customers import details, store, views
@@ -14,11 +14,12 @@ from lastro.customers.service.onboarding import ChangeDetails, Close, Onboard, t
 from lastro.customers.service.standing import closing_commands
 from lastro.customers.store import CUSTOMERS
 from lastro.flows.model import FlowsInFlight
+from lastro.ledger.model import ACCOUNT
 from lastro.ledger.refusals import AccountNotEmpty, IllegalTransition
 from lastro.values.errors import InvalidRequest
 from lastro.values.tax_ids import normalise_tax_id
 from lastro.web.calls import Call
-from lastro.web.inputs import Body, Name, Reason, check_text
+from lastro.web.inputs import Body, Id, Name, Reason, check_text
 from lastro.web.pages import Page, PageQuery, page
 from lastro.web.routing import Routes
 
@@ -64,6 +65,9 @@ class DetailsChange(Body):
 
 class Closure(Body):
     reason: Reason | None = None
+    pay_out_to: Annotated[Id, Meta(description="Takes the balance first. Needs `ledger:force` and a key.")] | None = (
+        None
+    )
 
     def __post_init__(self) -> None:
         check_text("reason", self.reason)
@@ -106,11 +110,11 @@ async def get_customer(call: Call, id: str) -> views.CustomerFile:
     return views.customer_file(customer, details.latest(sealed))
 
 
-async def _change(call: Call, id: str, changes: dict[str, Any]) -> views.Customer:
+async def _change(call: Call, id: str, changes: dict[str, Any], *, reopens: bool = False) -> views.Customer:
     customer = await call.find(CUSTOMERS.by_key, CUSTOMER.parse(id))
     stored = details.latest(await call.bank.get(Keyring).read(customer.number))
     same_identity = all(changes[field] == stored.get(field) for field in details.SCREENED_FIELDS & changes.keys())
-    command = ChangeDetails(call.bank, customer.number, changes, same_identity, customer.details_version)
+    command = ChangeDetails(call.bank, customer.number, changes, same_identity, customer.details_version, reopens)
     return views.customer(await call.run(command, recall=CUSTOMERS.by_key))
 
 
@@ -123,7 +127,7 @@ async def change_customer(call: Call, id: str, body: DetailsChange) -> views.Cus
 @routes.post("/v1/customers/{id}/screenings", scope="kyc:write", status=202, refusals=[CustomerEnded])
 async def screen_customer_again(call: Call, id: str) -> views.Customer:
     """Runs the checks again. For a rejected customer whose account is still open, it reopens the review."""
-    return await _change(call, id, {})
+    return await _change(call, id, {}, reopens=True)
 
 
 @routes.post(
@@ -132,7 +136,10 @@ async def screen_customer_again(call: Call, id: str) -> views.Customer:
 async def close_customer(call: Call, id: str, body: Closure) -> views.Customer:
     """Closes the customer and the account. The tax id is then free to apply again."""
     number = CUSTOMER.parse(id)
-    command = Close(call.bank, number, body.reason, closing_commands(call.bank, number))
+    if body.pay_out_to is not None:
+        call.require_power_to_force()
+    closings = closing_commands(call.bank, number)
+    command = Close(call.bank, number, body.reason, closings, ACCOUNT.parse_optional(body.pay_out_to))
     return views.customer(await call.run(command, recall=CUSTOMERS.by_key))
 
 

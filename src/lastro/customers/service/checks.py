@@ -10,7 +10,7 @@ from lastro.customers.bureau import Bureau, Verdict
 from lastro.customers.model import CHECK, CUSTOMER, Check, CheckKind, CheckNotPending, CheckStatus
 from lastro.customers.service.onboarding import OnCustomer
 from lastro.customers.service.sanctions import LAST_IMPORT, Screener, load_last_import
-from lastro.customers.service.standing import KYC_FLOW, KYC_REVIEW, SANCTIONS_MATCH, Standing, load_standing
+from lastro.customers.service.standing import KYC_FLOW, KYC_REVIEW, SUSPICIONS, Standing, load_standing
 from lastro.customers.store import CHECKS
 from lastro.flows.model import Flow, FlowKind, Outcome, Report
 from lastro.storage.commands import Command
@@ -55,6 +55,9 @@ class RecordFinding(_OnCheck):
 
     def decide(self, draft: Draft) -> Check:
         standing, check = self.standing(draft)
+        if self.posted and not self.finding.passed and check.status == CheckStatus.SUPERSEDED:
+            # New details do not make an old finding untrue.
+            check = {one.kind: one for one in standing.checks}.get(check.kind, check)
         is_current = check.status != CheckStatus.SUPERSEDED and not standing.customer.ended_at
         is_unchallenged = check.status in (CheckStatus.PENDING, CheckStatus.PASSED)
         if self.posted and (not is_current or (self.finding.passed and check.status == CheckStatus.FAILED)):
@@ -66,9 +69,9 @@ class RecordFinding(_OnCheck):
                 standing.review()
             elif self.posted:
                 raise Unavailable
-        elif is_current and not self.finding.passed and (is_unchallenged or (self.posted and not check.open_case)):
+        elif is_current and not self.finding.passed and (is_unchallenged or self.posted):
             standing.fail_check(check, self.finding.evidence)
-        return draft.find(CHECKS, self.number)
+        return draft.find(CHECKS, check.number)
 
 
 class _RecordOverdue(_OnCheck):
@@ -139,7 +142,7 @@ _ACTIONS = {
 }
 CASE_KINDS = [
     CaseKind(KYC_REVIEW, _ACTIONS, _resolve),
-    CaseKind(SANCTIONS_MATCH, _ACTIONS, _resolve, confidential=True),
+    *(CaseKind(name, _ACTIONS, _resolve, confidential=True) for name in SUSPICIONS.values()),
 ]
 
 FLOW_KIND = FlowKind(

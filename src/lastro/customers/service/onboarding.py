@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from msgspec.structs import replace
+
 from lastro.access.keyring import Keyring
 from lastro.customers import details
 from lastro.customers.model import (
@@ -17,10 +19,12 @@ from lastro.customers.model import (
     TaxIdLookup,
 )
 from lastro.customers.service.standing import CURRENT_CHECKS, Standing, closing_commands, load_for_changes
-from lastro.customers.store import CUSTOMERS, TAX_ID_LOOKUPS
-from lastro.ledger.model import ACCOUNT, Account, AccountStatus
+from lastro.customers.store import CHECKS, CUSTOMERS, TAX_ID_LOOKUPS
+from lastro.ledger.model import ACCOUNT, Account, AccountStatus, require_pair
 from lastro.ledger.refusals import IllegalTransition
 from lastro.ledger.service.accounts import AccountOwner, ChangeStatus, OpenAccount
+from lastro.ledger.service.postings import post
+from lastro.ledger.service.states import load_states, named_account
 from lastro.ledger.store.accounts import ACCOUNT_STATES
 from lastro.ledger.store.tables import ACCOUNTS
 from lastro.storage.commands import Command, Result
@@ -32,6 +36,7 @@ from lastro.values.tax_ids import is_company
 from lastro.web.context import Bank
 
 _LIVE_CUSTOMER_BY_TAX_ID = Keyed[int]()
+_FAILED_CUSTOMER_BY_TAX_ID = Keyed[int]()
 
 
 def tax_id_digest(bank: Bank, tax_id: str) -> bytes:
@@ -52,12 +57,22 @@ class Onboard(Command[Customer]):
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
         digests = dict.fromkeys(command.digest for command in commands)
-        live = await TAX_ID_LOOKUPS.where(draft.connection, "digest = any($1) and live", list(digests))
+        known = await TAX_ID_LOOKUPS.where(draft.connection, "digest = any($1)", list(digests))
+        live = [lookup for lookup in known if lookup.live]
+        ended = {lookup.customer: lookup.digest for lookup in known if not lookup.live}
+        failed = (
+            await CHECKS.where(draft.connection, "customer = any($1) and status = 'failed'", list(ended))
+            if ended
+            else []
+        )
+        draft.rows[_FAILED_CUSTOMER_BY_TAX_ID].update(
+            digests | {ended[check.customer]: check.customer for check in failed}
+        )
         draft.rows[_LIVE_CUSTOMER_BY_TAX_ID].update(digests | {lookup.digest: lookup.customer for lookup in live})
 
     def decide(self, draft: Draft) -> Customer:
-        if existing := draft.get(_LIVE_CUSTOMER_BY_TAX_ID, self.digest):
-            raise CustomerExists(CUSTOMER.format(existing))
+        if draft.get(_LIVE_CUSTOMER_BY_TAX_ID, self.digest):
+            raise CustomerExists  # which one is told only by a search, which is audited
         number = draft.next_position + 1  # the account takes the position before
         # The ledger's text is not encrypted, so the account does not carry the customer's name.
         opening = OpenAccount(Text("Customer account"), status=AccountStatus.PENDING_KYC, owner=CUSTOMER.format(number))
@@ -73,6 +88,9 @@ class Onboard(Command[Customer]):
         standing = Standing(draft, self.bank, number)
         for check in PROVIDER_CHECKS:
             standing.start_check(check)
+        if earlier := draft.get(_FAILED_CUSTOMER_BY_TAX_ID, self.digest):
+            evidence = {"reason": "This tax id failed a check before.", "earlier_customer": CUSTOMER.format(earlier)}
+            standing.fail_check(standing.start_check(CheckKind.MANUAL), evidence)
         return customer
 
 
@@ -99,6 +117,8 @@ class ChangeDetails(OnCustomer[Customer]):
     same_identity: bool
     """Whether nothing that is screened differs from `seen_version`. Then what a person has cleared stays cleared."""
     seen_version: int
+    reopens: bool = False
+    """Whether it may undo a rejection."""
 
     @property
     def audit_details(self) -> Mapping[str, object]:
@@ -114,13 +134,18 @@ class ChangeDetails(OnCustomer[Customer]):
                 draft, self.number, details.versioned(self.changes, standing.customer.details_version)
             )
         if standing.customer.status == CustomerStatus.REJECTED:
+            if not self.reopens:
+                return standing.customer
             standing.update(CustomerStatus.UNDER_REVIEW, status=CustomerStatus.UNDER_REVIEW)
+            same_identity = False  # details may have changed while nothing was being checked
         kept = set()
+        # Only the newest check of a kind ran on the present details, so only its approval can carry over.
+        newest = {check.kind: check for check in standing.checks}
         for check in standing.checks:
             if check.status == CheckStatus.FAILED:  # new details never wash a failure away: a person must
                 if not check.open_case:
                     standing.fail_check(check, {"reason": "A rejected customer is being screened again."})
-            elif check.status == CheckStatus.OVERRIDDEN and same_identity:
+            elif check.status == CheckStatus.OVERRIDDEN and same_identity and newest[check.kind] == check:
                 kept.add(check.kind)
             else:
                 standing.settle_check(check, CheckStatus.SUPERSEDED)
@@ -133,13 +158,30 @@ class ChangeDetails(OnCustomer[Customer]):
 class Close(OnCustomer[Customer]):
     reason: str | None
     closings: Sequence[Command[Any]]
+    pay_out_to: int | None = None
+    """Takes the whole balance first, even from a blocked account: a rejected customer is still owed their money."""
 
     @property
     def inner_commands(self) -> Sequence[Command[Any]]:
         return self.closings
 
+    @property
+    def audit_details(self) -> Mapping[str, object]:
+        return {"pay_out_to": ACCOUNT.format(self.pay_out_to)} if self.pay_out_to else {}
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await super().load(draft, commands)
+        await load_states(draft, [command.pay_out_to for command in commands if command.pay_out_to])
+
     def decide(self, draft: Draft) -> Customer:
         standing = Standing(draft, self.bank, self.number)
+        account = named_account(draft, standing.customer.account)
+        if self.pay_out_to and account.posted > 0:
+            payee = named_account(draft, self.pay_out_to)
+            require_pair(account, payee)
+            legs = [(replace(account, status=AccountStatus.ACTIVE), -account.posted), (payee, account.posted)]
+            post(draft, legs, transaction_type="payout", owner=standing.customer.id)
         standing.close(self.reason, self.closings)
         return standing.customer
 
@@ -170,7 +212,7 @@ class _ChangeAccountStatus(OnCustomer[Described[Account]]):
         elif change.status == AccountStatus.UNDER_REVIEW:
             standing.fail_check(standing.start_check(CheckKind.MANUAL), {"reason": change.reason})
         elif standing.customer.status == CustomerStatus.ACTIVE:
-            ChangeStatus(change.number, change.reason, change.status, owner=standing.customer.id).decide(draft)
+            standing.move_account(change.status, change.reason)
         else:
             raise IllegalTransition(ACCOUNT.format(change.number))
         return Described(change.number, draft.find(ACCOUNTS, change.number), draft.text(change.number))

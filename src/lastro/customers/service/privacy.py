@@ -14,11 +14,12 @@ from lastro.access.privacy import (
     destroy_fields,
     load_sealed,
 )
+from lastro.cases.service import has_open_case
 from lastro.customers import details, views
-from lastro.customers.model import RETENTION_BASIS, CheckKind, Customer, retention_end
+from lastro.customers.model import RETENTION_BASIS, Customer, retention_end
 from lastro.customers.service.onboarding import OnCustomer
-from lastro.customers.service.standing import Standing, closing_commands
-from lastro.customers.store import CHECKS, CUSTOMERS, TAX_ID_LOOKUPS, has_open_case
+from lastro.customers.service.standing import SUSPICIONS, Standing, closing_commands
+from lastro.customers.store import CHECKS, CUSTOMERS, TAX_ID_LOOKUPS
 from lastro.flows.model import FLOWS, Flow, FlowKind, Outcome, Report, new_flow
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
@@ -107,7 +108,9 @@ async def _erase_the_rest(bank: Bank, flow: Flow) -> Report:
 
 
 async def _export(bank: Bank, person: Person) -> Mapping[str, object]:
-    sealed = await bank.get(Keyring).read(person.number)
+    # An operator's reason for blocking or closing may be a suspicion, as may some checks.
+    everything = await bank.get(Keyring).read(person.number)
+    sealed = {name: value for name, value in everything.items() if details.field_of(name) != details.STATUS_REASON}
     async with bank.shard.connection() as connection:
         checks = await CHECKS.where(connection, "customer = $1 order by number", person.number)
     return {
@@ -116,8 +119,7 @@ async def _export(bank: Bank, person: Person) -> Mapping[str, object]:
             {"field": details.field_of(name), "version": int(name.partition("/")[2]), "value": sealed[name]}
             for name in sorted(sealed)
         ],
-        # A sanctions result may be a suspicion, of which a customer must not be told.
-        "checks": [views.check(check) for check in checks if check.kind != CheckKind.SANCTIONS],
+        "checks": [views.check(check) for check in checks if check.kind not in SUSPICIONS],
     }
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
-from lastro.access.keyring import Keyring
+from lastro.access.keyring import SEALED_VALUES, Keyring
 from lastro.customers.model import PROVIDER, CheckKind, Provider
 from lastro.customers.store import PROVIDERS
 from lastro.storage.commands import Command
@@ -17,6 +17,7 @@ def _remove(draft: Draft, provider: Provider) -> Provider:
     if provider.status == "active":
         provider = replace(provider, status="removed", version=provider.version + 1)
         draft.save(PROVIDERS, provider, provider.status)
+        draft.delete(SEALED_VALUES, f"{provider.number}/api_key")
     return provider
 
 

@@ -1,6 +1,7 @@
 """Imported sanctions lists: screening against them, and screening everyone again for what an import adds."""
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -24,6 +25,7 @@ from lastro.web.context import Bank
 LAST_IMPORT = Keyed[int]()
 _RESCREEN_FLOW = "rescreening"
 _RESCREEN_SIZE = 200
+_RESCREEN_SECONDS = 5
 _MOST_MATCHES_SHOWN = 50
 
 Match = dict[str, Any]
@@ -63,11 +65,12 @@ class Screener:
         self, sanctions: SanctionsList, field: str, parties: Sequence[Mapping[str, Any]]
     ) -> list[Match]:
         index = self._indexes.get((sanctions.number, field)) or await self._index(sanctions, field)
-        return [
-            {"list": sanctions.name, "role": party["role"], "name": party["name"], "listed": listed}
-            for party in parties
-            for listed in index.matches(party["name"], party["tax_id"])
-        ][:_MOST_MATCHES_SHOWN]
+        matches = []
+        for party in parties:
+            for listed in index.matches(party["name"], party["tax_id"]):
+                matches.append({"list": sanctions.name, "role": party["role"], "name": party["name"], "listed": listed})
+            await asyncio.sleep(0)  # a long list takes milliseconds a name
+        return matches[:_MOST_MATCHES_SHOWN]
 
     async def _index(self, sanctions: SanctionsList, field: str) -> ListIndex:
         async with self._indexing:
@@ -158,7 +161,8 @@ class WithdrawList(Command[SanctionsList]):
 class _RecordRescreening(Command[None]):
     bank: Bank
     seen: SanctionsList
-    customers: Sequence[int]
+    through: int | None
+    """The last customer screened, or None after the last of all."""
     matches: Mapping[int, list[Match]]
 
     @classmethod
@@ -175,11 +179,11 @@ class _RecordRescreening(Command[None]):
             if not standing.customer.ended_at:
                 *_, check = (check for check in standing.checks if check.kind == CheckKind.SANCTIONS)
                 standing.fail_check(check, {"matches": matches})
-        if len(self.customers) < _RESCREEN_SIZE:
+        if self.through is None:
             draft.delete(FLOWS, f"{_RESCREEN_FLOW}/{sanctions.number}")
             _save(draft, sanctions, "screened", status="screened")
         else:
-            _save(draft, sanctions, "rescreening", rescreened_through=self.customers[-1])
+            _save(draft, sanctions, "rescreening", rescreened_through=self.through)
 
 
 async def _rescreen_some(bank: Bank, flow: Flow) -> Report:
@@ -190,12 +194,16 @@ async def _rescreen_some(bank: Bank, flow: Flow) -> Report:
         )
         sealed = await read_sealed(connection, customers)
     matches = {}
-    for customer in sealed:
+    through = customers[-1] if len(customers) == _RESCREEN_SIZE else None
+    stop_at = time.monotonic() + _RESCREEN_SECONDS
+    for customer in customers:
         parties = details.parties_of(details.latest(bank.get(Keyring).unseal(sealed[customer])))
         if found := await bank.get(Screener).matches_in(sanctions, "new_entries", parties):
             matches[customer] = found
-        await asyncio.sleep(0)
-    return Report(Outcome.SUCCEEDED, _RecordRescreening(bank, sanctions, customers, matches), retry_after_seconds=0)
+        if time.monotonic() > stop_at:
+            through = customer
+            break
+    return Report(Outcome.SUCCEEDED, _RecordRescreening(bank, sanctions, through, matches), retry_after_seconds=0)
 
 
-FLOW_KIND = FlowKind(_RESCREEN_FLOW, _rescreen_some, timeout_seconds=30, backoff_seconds=(1,), concurrency=1)
+FLOW_KIND = FlowKind(_RESCREEN_FLOW, _rescreen_some, timeout_seconds=60, backoff_seconds=(1,), concurrency=1)

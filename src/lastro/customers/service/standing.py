@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from lastro.access.keyring import DATA_KEYS, Keyring
 from lastro.cases.model import Note
 from lastro.cases.service import SYSTEM_AUTHOR, add_note, close_case, is_open, load_cases, open_case
+from lastro.customers.details import STATUS_REASON, versioned
 from lastro.customers.model import CHECK, Check, CheckKind, CheckStatus, Customer, CustomerStatus, status_after
 from lastro.customers.store import CHECKS, CUSTOMERS, TAX_ID_LOOKUPS
 from lastro.flows.model import FLOWS, FlowsInFlight, new_flow
@@ -23,7 +24,9 @@ from lastro.storage.tables import Keyed
 from lastro.web.context import Bank
 
 KYC_FLOW = "kyc"
-KYC_REVIEW, SANCTIONS_MATCH = "kyc_review", "sanctions_match"
+KYC_REVIEW, SANCTIONS_MATCH, MANUAL_REVIEW = "kyc_review", "sanctions_match", "manual_review"
+SUSPICIONS = {CheckKind.SANCTIONS: SANCTIONS_MATCH, CheckKind.MANUAL: MANUAL_REVIEW}
+"""The checks whose failure a customer must not learn of, and their kinds of case."""
 CHECK_DEADLINE = timedelta(hours=24)
 
 CURRENT_CHECKS = Keyed[tuple[int, ...]]()
@@ -121,7 +124,7 @@ class Standing:
         return open_case(
             self._draft,
             self._keyring,
-            SANCTIONS_MATCH if check.kind == CheckKind.SANCTIONS and "no_answer_since" not in evidence else KYC_REVIEW,
+            KYC_REVIEW if "no_answer_since" in evidence else SUSPICIONS.get(check.kind, KYC_REVIEW),
             subject=self.customer.id,
             evidence={"check": CHECK.format(check.number), "kind": check.kind, **evidence},
             person=self.customer.number,
@@ -139,13 +142,13 @@ class Standing:
         if self.customer.status in (CustomerStatus.PENDING_KYC, CustomerStatus.ACTIVE):
             self._put_under_review()
         if self._account_status == AccountStatus.UNDER_REVIEW:
-            self._move_account(AccountStatus.REJECTED, reason)
+            self.move_account(AccountStatus.REJECTED, reason)
             self._end(CustomerStatus.REJECTED)
         elif self.customer.status != CustomerStatus.REJECTED:
             self.update(CustomerStatus.REJECTED, status=CustomerStatus.REJECTED)
 
     def close(self, reason: str | None, closings: Iterable[Command[Any]]) -> None:
-        self._move_account(AccountStatus.CLOSED, reason)
+        self.move_account(AccountStatus.CLOSED, reason)
         require_no_flows(self._draft, self.customer.account)
         # A check that is merely waiting is dropped, or an applicant could never withdraw while a provider is down.
         pending = [
@@ -161,25 +164,29 @@ class Standing:
     def _account_status(self) -> AccountStatus:
         return self._draft.find(ACCOUNTS, self.customer.account).status
 
-    def _move_account(self, status: AccountStatus, reason: str | None = None) -> None:
-        ChangeStatus(self.customer.account, reason, status, owner=self.customer.id).decide(self._draft)
+    def move_account(self, status: AccountStatus, reason: str | None = None) -> None:
+        if reason:  # people name the customer in it, so it stays out of the ledger's text and its events
+            self._keyring.seal(
+                self._draft, self.customer.number, versioned({STATUS_REASON: reason}, self._draft.next_position)
+            )
+        ChangeStatus(self.customer.account, None, status, owner=self.customer.id).decide(self._draft)
 
     def _put_under_review(self) -> None:
         before = self._account_status
         resume_status = before if before in (AccountStatus.ACTIVE, AccountStatus.LIMITED) else None
         if before == AccountStatus.PENDING_KYC:
-            self._move_account(AccountStatus.UNDER_REVIEW)
+            self.move_account(AccountStatus.UNDER_REVIEW)
         elif resume_status:
-            self._move_account(AccountStatus.BLOCKED)
+            self.move_account(AccountStatus.BLOCKED)
         self.update(CustomerStatus.UNDER_REVIEW, status=CustomerStatus.UNDER_REVIEW, resume_status=resume_status)
 
     def _activate(self) -> None:
         """An account that someone else had blocked stays blocked."""
         resume_status = self.customer.resume_status
         if resume_status or self._account_status in (AccountStatus.PENDING_KYC, AccountStatus.UNDER_REVIEW):
-            self._move_account(AccountStatus.ACTIVE)
+            self.move_account(AccountStatus.ACTIVE)
         if resume_status == AccountStatus.LIMITED:
-            self._move_account(AccountStatus.LIMITED)
+            self.move_account(AccountStatus.LIMITED)
         self.update(CustomerStatus.ACTIVE, status=CustomerStatus.ACTIVE, resume_status=None)
 
     def _end(self, status: CustomerStatus) -> None:

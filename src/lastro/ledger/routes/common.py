@@ -12,7 +12,6 @@ from lastro.web.inputs import Body, Description, Id, Metadata, Reference, check_
 
 READ = "ledger:read"
 WRITE = "ledger:write"
-FORCE = "ledger:force"
 RAIL = "transfers"
 
 

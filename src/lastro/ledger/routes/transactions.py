@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from lastro.access.keyring import Keyring
 from lastro.ledger import refusals, views
 from lastro.ledger.model import ACCOUNT, HOLD, TRANSACTION
-from lastro.ledger.routes.common import FORCE, RAIL, READ, WRITE, PostingBody
+from lastro.ledger.routes.common import RAIL, READ, WRITE, PostingBody
 from lastro.ledger.service.postings import PostTransaction, Reverse, Transfer
 from lastro.ledger.service.suspense import ForceTransfer
 from lastro.ledger.store.transactions import list_postings, read_postings
 from lastro.values.money import MAX_AMOUNT, Amount
-from lastro.web.calls import Call
+from lastro.web.calls import FORCE_SCOPE, Call
 from lastro.web.inputs import Body, Id
 from lastro.web.pages import Page, TextQuery, page
 from lastro.web.routing import Routes
@@ -104,7 +104,7 @@ async def reverse_transaction(call: Call, id: str, body: NewReversal) -> views.T
 
 @routes.post(
     "/v1/forced-transfers",
-    scope=FORCE,
+    scope=FORCE_SCOPE,
     moves_money=True,
     refusals=[refusals.AccountNotFound, refusals.SameAccount, refusals.CurrencyMismatch, refusals.BalanceOverflow],
 )

@@ -123,6 +123,8 @@ class _ClearSuspense(Command[Posting]):
     amount: int
     """The entry that the account should have had."""
     original: str
+    is_redirected: bool
+    """Only the account that a debit was meant for owes it whatever its funds."""
 
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
@@ -132,6 +134,8 @@ class _ClearSuspense(Command[Posting]):
         suspense, account = named_account(draft, self.suspense), named_account(draft, self.account)
         require_pair(suspense, account)
         legs = [(suspense, -self.amount), (account, self.amount)]
+        if self.is_redirected and self.amount < 0:
+            account.require_funds(-self.amount)
         text = Text(reference=self.original)
         return post(draft, legs, transaction_type="suspense", text=text, owner=LEDGER_OWNER, check_funds=False)
 
@@ -139,13 +143,13 @@ class _ClearSuspense(Command[Posting]):
 def _resolve(bank: Bank, resolution: Resolution) -> _ClearSuspense:
     evidence = resolution.evidence
     account = ACCOUNT.parse(resolution.account or evidence["account"])
-    return _ClearSuspense(
-        ACCOUNT.parse(evidence["suspense_account"]), account, evidence["amount"], resolution.case.subject
-    )
+    suspense, is_redirected = ACCOUNT.parse(evidence["suspense_account"]), account != ACCOUNT.parse(evidence["account"])
+    return _ClearSuspense(suspense, account, evidence["amount"], resolution.case.subject, is_redirected)
 
 
 SUSPENSE = CaseKind(
     "suspense",
     actions={"post": "Moves the amount out of suspense, to the account that it was meant for or to `account`."},
     resolve=_resolve,
+    moves_money=True,
 )

@@ -1,0 +1,5 @@
+from cyclopts import App
+
+
+def add_to(app: App, imports: App) -> None:
+    """Has no verbs yet."""
