@@ -6,9 +6,11 @@ from lastro.cases import context as cases
 from lastro.charges import context as charges
 from lastro.closing import context as closing
 from lastro.compliance import context as compliance
+from lastro.console import context as console
 from lastro.customers import context as customers
 from lastro.flows import context as flows
 from lastro.ledger import context as ledger
+from lastro.monitoring import context as monitoring
 from lastro.payments import context as payments
 from lastro.pix import context as pix
 from lastro.reconciliation import context as reconciliation
@@ -39,6 +41,8 @@ _BANK = (
     compliance,
     closing,
     statements,
+    monitoring,
+    console,
 )
 
 CONTEXTS = tuple(module.CONTEXT for module in (*_SIMULATORS, *_BANK))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from lastro.bench import cards, charges, customers, files, ledger, pix, risk, webhooks
+from lastro.bench import cards, charges, console, customers, files, ledger, monitoring, pix, risk, webhooks
 from lastro.bench.baseline import measure_baseline
 from lastro.bench.stage import Plan, Report, Stage, until
 from lastro.bench.traffic import Traffic
@@ -24,7 +24,7 @@ from lastro.web.listeners import Listener
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part.measure
-    for part in (ledger, customers, webhooks, risk, pix, charges, cards, files)
+    for part in (ledger, customers, webhooks, risk, pix, charges, cards, files, console, monitoring)
 }
 
 _LASTRO = [sys.executable, "-m", "lastro"]

@@ -21,7 +21,9 @@ _PAGE = b"""<!doctype html>
 <link rel="stylesheet" href="/docs/assets/swagger-ui.css">
 <div id="api"></div>
 <script src="/docs/assets/swagger-ui-bundle.js"></script>
-<script>SwaggerUIBundle({url: "/openapi.json", dom_id: "#api", validatorUrl: null, deepLinking: true})</script>
+<script>
+SwaggerUIBundle({url: "/openapi.json", dom_id: "#api", validatorUrl: null, tagsSorter: "alpha", docExpansion: "none"})
+</script>
 </html>
 """
 

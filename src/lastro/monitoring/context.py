@@ -1,0 +1,3 @@
+from lastro.web.context import Context
+
+CONTEXT = Context()
