@@ -1,5 +1,55 @@
-from lastro.bench.stage import Stage
+"""Authorisations in ISO 8583 with risk on, under open-loop load, over as many cards as there are accounts."""
+
+import asyncio
+from itertools import cycle, islice
+
+from lastro.bench.cards_load import offer
+from lastro.bench.customers import onboard
+from lastro.bench.ledger import OPENING_BALANCE, post_all
+from lastro.bench.load import drive
+from lastro.bench.stage import BATCH_CONNECTIONS, CONNECTIONS, Stage
+from lastro.bench.traffic import BATCH_SIZE, every_item_posted
+from lastro.values.errors import SetupError
+
+SHARE_OF_BASELINE = 0.4
+CARDS_PER_CUSTOMER = 4
+_HOLDS_OF_CARDS = "select count(*) from holds where starts_with(owner, 'auth_')"
+
+
+async def _issue(stage: Stage, cards: int) -> list[bytes]:
+    traffic = stage.traffic
+    customers = await onboard(stage, max(1, cards // CARDS_PER_CUSTOMER))
+    accounts = [customer["account_id"].encode() for customer in customers]
+    await post_all(stage, ((stage.cash, account, OPENING_BALANCE) for account in accounts), len(accounts))
+    requests = (traffic.post(b"/v1/cards", b'{"account_id":"%s"}' % one) for one in islice(cycle(accounts), cards))
+    issued = await stage.send(requests, connections=CONNECTIONS)
+    reveals = (traffic.post(b"/v1/cards/%s/reveal" % card["id"].encode(), b"{}") for card in issued)
+    return [revealed["pan"].encode() for revealed in await stage.send(reveals, connections=CONNECTIONS)]
 
 
 async def measure(stage: Stage) -> None:
-    """Has no trial yet."""
+    stage.plan.say(f"Issuing {stage.plan.accounts:,} cards")
+    pans, seconds = await _issue(stage, stage.plan.accounts), stage.plan.seconds
+    full = SHARE_OF_BASELINE * stage.report.baseline["spread"]
+    approved = (await offer(stage.iso_port, pans, per_second=full / 10, seconds=1)).measured.answers  # warms up
+
+    async def trial(name: str, per_second: float) -> int:
+        stage.plan.say(f"Measuring {name}")
+        measured, codes = await offer(stage.iso_port, pans, per_second=per_second, seconds=seconds)
+        stage.record(name, measured.answers / measured.seconds, latencies=measured)
+        for code, count in codes.items():
+            if code != b"00":
+                stage.report.figures[f"{name}, of {codes.total():,}, answered {code.decode()}"] = count
+        return measured.answers
+
+    approved += await trial("authorisations at a tenth", full / 10)
+    approved += await trial("authorisations", full)
+    batches = stage.traffic.batches(stage.traffic.random_movements())
+    beside, posted = await asyncio.gather(
+        trial("authorisations beside batches", full / 10),
+        drive(stage.port, batches, connections=BATCH_CONNECTIONS, seconds=seconds + 0.5, on_body=every_item_posted),
+    )
+    stage.transfers += posted.answers * BATCH_SIZE
+    stage.record("batches beside authorisations", posted.answers * BATCH_SIZE / posted.seconds, latencies=posted)
+    if (held := await stage.database.fetchval(_HOLDS_OF_CARDS)) != approved + beside:
+        raise SetupError(f"{approved + beside} authorisations were approved, and {held} holds are stored.")

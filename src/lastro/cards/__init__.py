@@ -1,0 +1,1 @@
+"""Debit cards: issuing, the vault, authorisation, clearing and disputes."""

@@ -1,0 +1,209 @@
+"""The ISO 8583 server: length-prefixed frames, many in flight on each connection, answered as each is decided."""
+
+import asyncio
+import errno
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import cast
+
+from lastro.cards.codes import CardReason
+from lastro.cards.iso import codec
+from lastro.cards.messages import REQUESTS, Answer
+from lastro.cards.service.desk import Desk
+from lastro.cards.service.program import Programs
+from lastro.telemetry.logs import log, log_fault
+from lastro.values.errors import OutcomeUnknown, SetupError, Unavailable
+from lastro.web.context import Bank
+from lastro.web.listeners import LOOPBACK, Listener
+
+MOST_FRAME_BYTES = 8192
+MOST_IN_FLIGHT = 2000
+"""On each connection. Beyond it a request is told 91 at once."""
+MOST_CONNECTIONS = 1024
+FRAME_SECONDS = 30
+_DRAIN_SECONDS = 5
+_SIGN_ON, _SIGN_OFF, _ECHO = "001", "002", "301"
+
+
+class _Link(asyncio.Protocol):
+    def __init__(self, bank: Bank, links: set["_Link"], tasks: set[asyncio.Task[None]]) -> None:
+        self._desk, self._programs = bank.get(Desk), bank.get(Programs)
+        self._links, self._tasks = links, tasks
+        self._needs_sign_on = not bank.settings.sandbox
+        self._signed_on = False
+        self._received = b""
+        self._replies: list[bytes] = []
+        self._in_flight = 0
+        self._ending = False
+        self._stall: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast("asyncio.Transport", transport)
+        self._is_tls = transport.get_extra_info("peercert") is not None
+        self._links.add(self)
+        if len(self._links) > MOST_CONNECTIONS or not self._is_the_network():
+            log.warning("iso_connection_refused")
+            self.abort()
+
+    def _is_the_network(self) -> bool:
+        name, certificate = self._programs.current.network_name, self._transport.get_extra_info("peercert")
+        if not (name and certificate):
+            return True
+        common_names = [value for part in certificate["subject"] for key, value in part if key == "commonName"]
+        return name in (*common_names, *(value for _, value in certificate.get("subjectAltName", ())))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._links.discard(self)
+        if self._stall:
+            self._stall.cancel()
+
+    # A peer that does not read its answers is not read from.
+    def pause_writing(self) -> None:
+        self._transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._transport.resume_reading()
+
+    def eof_received(self) -> bool:
+        self.end()
+        return not self._is_tls  # which cannot be half closed
+
+    def end(self) -> None:
+        """Reads no more, and closes once what was read is answered."""
+        self._ending = True
+        self._flush()
+
+    def abort(self) -> None:
+        self._ending = True
+        self._transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        received, at = self._received + data, 0
+        while not self._ending and len(received) >= at + 2:
+            length = int.from_bytes(received[at : at + 2])
+            frame = received[at + 2 : at + 2 + length]
+            if length > MOST_FRAME_BYTES:
+                self.end()
+            elif len(frame) < length:
+                break
+            elif frame:  # an empty frame is a keep-alive
+                self._take(frame)
+            at += 2 + length
+        self._received = b"" if self._ending else received[at:]
+        if self._stall and (at or not self._received):
+            self._stall.cancel()
+            self._stall = None
+        if self._received and not self._stall:
+            self._stall = self._loop.call_later(FRAME_SECONDS, self.end)
+
+    def _take(self, frame: bytes) -> None:
+        if not codec.is_answerable(frame):  # then there is no telling where the next frame starts, either
+            self.end()
+            return
+        fields, is_whole = codec.decode(frame)
+        if not is_whole:
+            self._reply(fields, Answer(CardReason.FORMAT_ERROR))
+        elif fields["t"].startswith(codec.NETWORK_MANAGEMENT):
+            self._reply(fields, Answer(self._manage(fields.get("70"))))
+        elif self._in_flight >= MOST_IN_FLIGHT:
+            self._reply(fields, Answer(CardReason.UNAVAILABLE))
+        else:
+            self._in_flight += 1
+            task = self._loop.create_task(self._answer(fields))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    def _manage(self, code: str | None) -> CardReason:
+        if code in (_SIGN_ON, _SIGN_OFF):
+            self._signed_on = code == _SIGN_ON
+        elif code != _ECHO:
+            return CardReason.NOT_SUPPORTED if code else CardReason.FORMAT_ERROR
+        return CardReason.APPROVED
+
+    async def _answer(self, fields: codec.Fields) -> None:
+        answer: Answer | None = Answer(CardReason.UNAVAILABLE)
+        try:
+            message, secrets = codec.read_message(fields)
+            if self._signed_on or not self._needs_sign_on or message.type not in REQUESTS:
+                answer = await self._desk.answer(message, secrets)
+        except codec.FormatError:
+            answer = Answer(CardReason.FORMAT_ERROR)
+        except Unavailable:
+            pass
+        except OutcomeUnknown:  # any answer might be a lie, and silence makes the network reverse
+            answer = None
+        except Exception as error:
+            log_fault("card_message_failed", error)
+            answer = Answer(CardReason.SYSTEM_FAULT)
+        self._in_flight -= 1
+        if answer:
+            self._reply(fields, answer)
+        if self._ending:
+            self._flush()
+
+    def _reply(self, request: codec.Fields, answer: Answer) -> None:
+        # Any reply ends an advice's repeats, so one that was not recorded gets none.
+        if codec.is_advice(request) and answer.reason in (CardReason.UNAVAILABLE, CardReason.SYSTEM_FAULT):
+            return
+        if not self._replies:  # a commit's answers leave in one write
+            self._loop.call_soon(self._flush)
+        self._replies.append(codec.reply(request, answer, self._programs.current.scheme))
+
+    def _flush(self) -> None:
+        replies, self._replies = self._replies, []
+        if self._transport.is_closing():
+            return
+        if replies:
+            self._transport.write(b"".join(replies))
+        if self._ending and not self._in_flight:
+            self._transport.close()
+
+
+def _tls(listener: Listener, *, sandbox: bool) -> ssl.SSLContext | None:
+    if not (listener.tls_cert and listener.tls_client_ca):
+        if sandbox:
+            return None
+        raise SetupError("Outside the sandbox, --iso-port needs mutual TLS: --tls-cert, --tls-key and --tls-client-ca.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.load_cert_chain(listener.tls_cert, listener.tls_key)
+    context.load_verify_locations(listener.tls_client_ca)
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+@asynccontextmanager
+async def listening(bank: Bank, host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[int]:
+    """Yields the port."""
+    links, tasks = set[_Link](), set[asyncio.Task[None]]()
+    try:
+        server = await asyncio.get_running_loop().create_server(lambda: _Link(bank, links, tasks), host, port, ssl=tls)
+    except OSError as error:
+        cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise SetupError(f"Cannot listen on --iso-port {port} of {host}: {cause}.") from error
+    try:
+        yield server.sockets[0].getsockname()[1]
+    finally:
+        server.close()
+        for link in list(links):
+            link.end()
+        if tasks:
+            await asyncio.wait(tasks, timeout=_DRAIN_SECONDS)
+        for link in list(links):
+            link.abort()
+
+
+@asynccontextmanager
+async def serving_iso(bank: Bank, listener: Listener) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        if listener.iso_port is not None:
+            tls = _tls(listener, sandbox=bank.settings.sandbox)
+            await bank.get(Desk).warm_up()
+            port = await stack.enter_async_context(listening(bank, str(listener.host), listener.iso_port, tls))
+            log.info("iso_listening", id=port)
+        if bank.settings.sandbox:  # the network simulator has a line of its own, whatever the options
+            port = await stack.enter_async_context(listening(bank, str(LOOPBACK), 0, None))
+            bank.simulator_urls["card_issuer"] = f"tcp://{LOOPBACK}:{port}"
+        yield

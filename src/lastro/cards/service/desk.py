@@ -1,0 +1,115 @@
+"""Where every message is answered, whichever way it came: look-ups first, then the queue, under a deadline."""
+
+import asyncio
+import time
+
+from lastro.access.flags import Flags
+from lastro.access.keyring import Keyring
+from lastro.cards.codes import CardReason
+from lastro.cards.messages import REQUESTS, Answer, Message, Secrets
+from lastro.cards.model import CARD, RAIL
+from lastro.cards.service import risk
+from lastro.cards.service.deciding import DecideMessage
+from lastro.cards.service.money import read_settlement_account
+from lastro.cards.service.program import Programs
+from lastro.cards.store import MESSAGES
+from lastro.cards.vault import PAN_LENGTH, Identity, Vault
+from lastro.storage.idempotency import Claim, Claims, Replay
+from lastro.storage.writer import Priority
+from lastro.values.errors import Problem, Unavailable
+from lastro.web.calls import Call
+from lastro.web.context import Bank
+
+_LOOK_UP_DEADLINES = 5
+"""Look-ups may have to open a connection first, so they are given up on only after several deadlines."""
+_LEAST_SHARE_IN_QUEUE = 0.5
+
+
+class Desk:
+    def __init__(self, bank: Bank) -> None:
+        self._bank = bank
+        self._writer = bank.shard.writer
+        self._keyring, self._vault = bank.get(Keyring), bank.get(Vault)
+        self._programs, self._flags = bank.get(Programs), bank.get(Flags)
+        self._settlement = 0
+        self._under_way: dict[str, tuple[DecideMessage, asyncio.Future[list[Answer | Replay | Problem]]]] = {}
+
+    async def warm_up(self) -> None:
+        await self._vault.identify(Secrets(pan="0" * PAN_LENGTH))
+
+    async def answer(self, message: Message, secrets: Secrets, call: Call | None = None) -> Answer:
+        """Raises Unavailable if nothing was recorded, and OutcomeUnknown if there is no telling."""
+        started, program = time.monotonic(), self._programs.current
+        deadline_seconds = program.deadline_ms / 1000 if message.type in REQUESTS else None
+        try:
+            async with asyncio.timeout(deadline_seconds and deadline_seconds * _LOOK_UP_DEADLINES):
+                identity = await self._vault.identify(secrets)
+                if identity is None:
+                    return Answer(CardReason.UNKNOWN_CARD)
+                command = DecideMessage(self._keyring, program, identity, message)
+                if deadline_seconds:
+                    await self._prepare(command, secrets)
+        except TimeoutError:
+            raise Unavailable from None
+        if call and call.claim:
+            command.claim = self._without_secrets(call.claim, identity, message)
+        if deadline_seconds:
+            left_seconds = deadline_seconds - (time.monotonic() - started)
+            outcome = await self._within(command, max(left_seconds, deadline_seconds * _LEAST_SHARE_IN_QUEUE))
+        else:
+            [outcome] = await self._writer.submit([command], priority=Priority.URGENT)
+        if isinstance(outcome, Problem):
+            raise outcome
+        if isinstance(outcome, Replay):
+            seen = await self._bank.shard.read(MESSAGES.by_key, message.key(identity.card))
+            outcome = seen.answer_to(message) if seen else Answer(CardReason.UNKNOWN_CARD)
+            if call:
+                call.replayed = True
+        elif call:
+            call.took_effect = True
+        return outcome
+
+    async def _prepare(self, command: DecideMessage, secrets: Secrets) -> None:
+        identity = command.identity
+        command.cvv_is_wrong = await self._vault.cvv_is_wrong(secrets, identity)
+        try:
+            self._flags.require_rail(RAIL, subject=CARD.format(identity.card))
+        except Unavailable:
+            command.only_repeats = True
+            return
+        if not self._settlement:
+            async with self._bank.shard.connection() as connection:
+                self._settlement = await read_settlement_account(connection) or 0
+        command.authorise = await risk.assess(
+            self._bank, command.program, command.message, account=identity.account, settlement=self._settlement
+        )
+
+    def _without_secrets(self, claim: Claim, identity: Identity, message: Message) -> Claim:
+        """The request's own fingerprint covers the security code, of which not even a digest may be stored."""
+        return Claim(claim.key, self._bank.get(Claims).claim("", "", (identity.card, message)).fingerprint)
+
+    async def _within(self, command: DecideMessage, seconds: float) -> Answer | Replay | Problem:
+        """The writer drops what has expired only when it is free again, and the network cannot wait for that."""
+        key = command.message.key(command.identity.card)
+        # A repeat must not be told 91 while its first copy is on the way to an approval.
+        while (twin := self._under_way.get(key)) and not twin[1].done():
+            await asyncio.wait([twin[1]])
+        outcomes = self._writer.submit([command], priority=Priority.URGENT, timeout_seconds=seconds)
+        self._under_way[key] = mine = command, outcomes
+        timer = asyncio.get_running_loop().call_later(seconds, _abandon, *mine)
+        try:
+            return (await outcomes)[0]
+        except asyncio.CancelledError:
+            if command.is_abandoned:
+                return Unavailable()
+            raise
+        finally:
+            timer.cancel()
+            if self._under_way.get(key) is mine:
+                del self._under_way[key]
+
+
+def _abandon(command: DecideMessage, outcomes: asyncio.Future[list[Answer | Replay | Problem]]) -> None:
+    if not command.is_in_commit and not outcomes.done():
+        command.is_abandoned = True
+        outcomes.cancel()

@@ -1,0 +1,56 @@
+"""The messages on record that a commit's messages may be about."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from lastro.cards.messages import REQUESTS, Message, Seen
+from lastro.cards.service.money import load_authorizations
+from lastro.cards.store import MEMORY, MESSAGES, read_possible_originals, read_repeats_and_overtakers
+from lastro.storage.draft import Draft
+from lastro.storage.tables import Keyed
+
+PROCESSOR = "api"
+"""In place of the acquirer, on a message that came as JSON."""
+
+_KEYS_OF_CARD = Keyed[tuple[str, ...]]()
+
+
+async def load_history(draft: Draft, messages: Sequence[tuple[int, Message]]) -> None:
+    """Takes cards and their messages."""
+    keys = [message.key(card) for card, message in messages]
+    found = await read_repeats_and_overtakers(draft.connection, keys, {card for card, _ in messages})
+    if follow_ups := [one for one in messages if one[1].incremental or one[1].type not in REQUESTS]:
+        found += await read_possible_originals(draft.connection, follow_ups)
+    rows, keys_of_card = draft.rows[MESSAGES], draft.rows[_KEYS_OF_CARD]
+    found = [seen for seen in found if seen.created_at > draft.now - MEMORY or _never_comes_round(seen)]
+    for seen in found:
+        if not rows.get(seen.key):
+            rows[seen.key] = seen
+            keys_of_card[seen.card] = (*keys_of_card.get(seen.card, ()), seen.key)
+    if numbers := {seen.belongs_to for seen in found if seen.belongs_to}:
+        await load_authorizations(draft, numbers)
+
+
+def _never_comes_round(seen: Seen) -> bool:
+    """A processor's own message id is not a six-digit counter."""
+    return seen.acquirer == PROCESSOR
+
+
+def earlier_copy(draft: Draft, key: str) -> Seen | None:
+    seen: Seen | None = draft.rows[MESSAGES].get(key)
+    return seen
+
+
+def history_of(draft: Draft, card: int) -> list[Seen]:
+    rows = draft.rows[MESSAGES]
+    return [rows[key] for key in draft.rows[_KEYS_OF_CARD].get(card) or ()]
+
+
+def add_to_history(draft: Draft, seen: Seen) -> None:
+    draft.put(MESSAGES, seen)
+    draft.remember(_KEYS_OF_CARD, seen.card, (*(draft.rows[_KEYS_OF_CARD].get(seen.card) or ()), seen.key))
+
+
+def caught_up(draft: Draft, overtaker: Seen, authorization: int) -> None:
+    draft.put(MESSAGES, replace(overtaker, awaiting=False, belongs_to=authorization))

@@ -1,0 +1,228 @@
+"""Makes the ledger agree with an authorisation, whatever changed it. Nothing here is ever refused."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from datetime import date
+from typing import Self
+
+from msgspec.structs import replace
+
+from lastro.access.keyring import Keyring
+from lastro.cards.clearing_model import Role
+from lastro.cards.life_cycle import Authorization, Status
+from lastro.cards.messages import Kind
+from lastro.cards.model import CURRENCY
+from lastro.cards.store import AUTHORIZATIONS, CARDS, lapsed_authorizations, read_spending
+from lastro.cases.model import CaseKind
+from lastro.cases.service import open_case
+from lastro.ledger.model import MAY_BECOME, TRANSACTION, AccountState, Hold, HoldStatus, Posting
+from lastro.ledger.service.holds import CaptureHold, PlaceHold, ReleaseHold, ResizeHold
+from lastro.ledger.service.states import load_states, named_account
+from lastro.ledger.service.suspense import (
+    INTERNAL_REFERENCE,
+    internal_account,
+    load_internal_accounts,
+    load_suspense,
+    post_unrefusable,
+)
+from lastro.ledger.store.accounts import read_references
+from lastro.ledger.store.tables import HOLDS
+from lastro.storage.commands import Command
+from lastro.storage.connections import Connection
+from lastro.storage.draft import Draft
+from lastro.storage.tables import Keyed
+from lastro.storage.texts import NO_TEXT, TEXTS, Text
+from lastro.storage.writer import Priority
+from lastro.web.context import Bank
+
+SPENT_TODAY = Keyed[int]()
+_SWEEP_SIZE = 100
+
+
+class Noted(Command[None]):
+    def decide(self, draft: Draft) -> None:
+        """No money moves by itself."""
+
+
+OVERDRAFT = CaseKind(
+    "card_overdraft",
+    actions={"close": "Records how the debt was dealt with. Post any recovery or write-off first."},
+    resolve=lambda bank, resolution: Noted(),
+)
+
+
+async def load_spending(draft: Draft, cards: list[int]) -> None:
+    if cards:
+        draft.rows[SPENT_TODAY].update(await read_spending(draft.connection, cards, draft.today))
+
+
+async def load_own_accounts(draft: Draft, roles: Iterable[Role] = (Role.SETTLEMENT,)) -> None:
+    await load_internal_accounts(draft, [(role, CURRENCY) for role in roles])
+
+
+async def read_settlement_account(connection: Connection) -> int | None:
+    references = await read_references(connection, [f"{INTERNAL_REFERENCE}{Role.SETTLEMENT}:{CURRENCY}"])
+    return next(iter(references.values()), None)
+
+
+async def load_authorizations(draft: Draft, numbers: Collection[int]) -> list[Authorization]:
+    """With all that `record` needs to change them."""
+    await draft.load(AUTHORIZATIONS, numbers)
+    found = [one for number in numbers if (one := draft.get(AUTHORIZATIONS, number))]
+    holds = [one.hold for one in found if one.hold]
+    await draft.load(HOLDS, holds)
+    await draft.load(TEXTS, [*numbers, *holds])
+    await draft.load(CARDS, [one.card for one in found])
+    return found
+
+
+def own_account(draft: Draft, role: Role) -> AccountState:
+    return internal_account(draft, role, CURRENCY)
+
+
+def charge(
+    draft: Draft,
+    keyring: Keyring,
+    account: int,
+    amount: int,
+    *,
+    against: Role,
+    transaction_type: str,
+    owner: str,
+    text: Text = NO_TEXT,
+    value_date: date | None = None,
+) -> Posting:
+    """Debits an account, or credits it when the amount is negative."""
+    other = own_account(draft, against)
+    legs = (named_account(draft, account), -amount), (other, amount)
+    return post_unrefusable(
+        draft, keyring, legs, transaction_type=transaction_type, text=text, value_date=value_date, owner=owner
+    )
+
+
+def report_overdraft(draft: Draft, keyring: Keyring, posting: Posting, *, subject: str, customer: int) -> None:
+    entry = posting.entries[0]
+    account = named_account(draft, entry.account)
+    if entry.amount < 0 and account.overdraft_limit is not None and account.posted < -account.overdraft_limit:
+        evidence = {
+            "account": account.id,
+            "transaction": TRANSACTION.format(posting.number),
+            "amount": -entry.amount,
+            "balance": account.posted,
+        }
+        open_case(draft, keyring, OVERDRAFT.name, subject=subject, evidence=evidence, person=customer)
+
+
+def record(
+    draft: Draft,
+    keyring: Keyring,
+    before: Authorization,
+    after: Authorization,
+    *,
+    text: Text = NO_TEXT,
+    value_date: date | None = None,
+) -> Posting | None:
+    """Posts the change in what has cleared, holds what is to be held, and saves the row."""
+    is_new = before.version == 0
+    if after == before and not is_new:
+        return None
+    posting = None
+    if change := after.cleared - before.cleared:
+        posting = _post(draft, keyring, after, change, text if is_new else draft.text(after.number), value_date)
+        report_overdraft(draft, keyring, posting, subject=after.id, customer=draft.find(CARDS, after.card).customer)
+    hold = _hold(draft, after)
+    if (spent := draft.rows[SPENT_TODAY].get(after.card)) is not None and after.day == draft.today:
+        counted = before.spent_on_its_day if before.day == draft.today else 0
+        draft.remember(SPENT_TODAY, after.card, spent + after.spent_on_its_day - counted)
+    cleared_at = draft.now if change > 0 else after.cleared_at
+    saved = replace(after, hold=hold, cleared_at=cleared_at, version=before.version + 1)
+    draft.save(AUTHORIZATIONS, saved, saved.status if is_new or saved.status != before.status else "updated", text=text)
+    draft.rows[TEXTS].setdefault(saved.number, None)
+    return posting
+
+
+def _open_hold(draft: Draft, authorization: Authorization) -> Hold | None:
+    if not authorization.hold:
+        return None
+    draft.rows[TEXTS].setdefault(authorization.hold, None)  # one placed in this draft was never loaded
+    hold = draft.find(HOLDS, authorization.hold).at(draft.now)
+    return hold if hold.status == HoldStatus.OPEN else None
+
+
+def _post(
+    draft: Draft, keyring: Keyring, after: Authorization, change: int, text: Text, value_date: date | None
+) -> Posting:
+    transaction_type = (
+        f"card_{after.kind if after.kind != Kind.OTHER else Kind.PURCHASE}" if change > 0 else "card_reversal"
+    )
+    debit = -change if after.kind == Kind.REFUND else change
+    hold = _open_hold(draft, after)
+    if debit < 0 or hold is None:
+        return charge(
+            draft,
+            keyring,
+            after.account,
+            debit,
+            against=Role.SETTLEMENT,
+            transaction_type=transaction_type,
+            owner=after.id,
+            text=text,
+            value_date=value_date,
+        )
+    if hold.remaining < debit + after.held:
+        ResizeHold(number=hold.number, owner=after.id, remaining=debit + after.held, forced=True).decide(draft)
+    return CaptureHold(
+        number=hold.number,
+        owner=after.id,
+        amount=debit,
+        final=not after.held,
+        text=text,
+        value_date=value_date,
+        transaction_type=transaction_type,
+        unrefusable_with=keyring,
+    ).decide(draft)
+
+
+def _hold(draft: Draft, after: Authorization) -> int | None:
+    hold = _open_hold(draft, after)
+    if hold and not after.held:
+        ReleaseHold(number=hold.number, owner=after.id).decide(draft)
+    elif hold and hold.remaining != after.held:
+        ResizeHold(number=hold.number, owner=after.id, remaining=after.held, forced=True).decide(draft)
+    elif not hold and after.held and after.expires_at and MAY_BECOME[named_account(draft, after.account).status]:
+        seconds = math.ceil((after.expires_at - draft.now).total_seconds())
+        settlement = own_account(draft, Role.SETTLEMENT).number
+        return (
+            PlaceHold(after.account, settlement, after.held, seconds, owner=after.id, forced=True).decide(draft).number
+        )
+    return after.hold
+
+
+async def load_for_posting(draft: Draft, accounts: Collection[int], roles: Iterable[Role] = (Role.SETTLEMENT,)) -> None:
+    await load_states(draft, accounts)
+    await load_own_accounts(draft, roles)
+    await load_suspense(draft, accounts)
+
+
+class _RecordExpiry(Command[None]):
+    keyring: Keyring
+    number: int
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_authorizations(draft, [command.number for command in commands])
+
+    def decide(self, draft: Draft) -> None:
+        authorization = draft.find(AUTHORIZATIONS, self.number)
+        if authorization.status == Status.PENDING:
+            record(draft, self.keyring, authorization, authorization.at(draft.now))
+
+
+async def sweep_expired_authorizations(bank: Bank) -> None:
+    """Emits the events. The money was already free, from each deadline on."""
+    while True:
+        async with bank.shard.connection() as connection:
+            numbers = await lapsed_authorizations(connection, limit=_SWEEP_SIZE)
+        commands = [_RecordExpiry(bank.get(Keyring), number) for number in numbers]
+        if not numbers or any(await bank.shard.writer.submit(commands, priority=Priority.BULK)):
+            return

@@ -1,0 +1,51 @@
+"""A card request, as a spend for the risk context to decide."""
+
+from msgspec.structs import replace
+
+from lastro.cards.codes import CardReason
+from lastro.cards.life_cycle import Authorization
+from lastro.cards.messages import POSTING, Kind, Message
+from lastro.cards.model import RAIL, Program
+from lastro.ledger.service.holds import ReleaseHold
+from lastro.risk import spending
+from lastro.risk.spending import Authorise, Spend
+from lastro.storage.draft import Draft
+from lastro.storage.texts import TEXTS
+from lastro.web.context import Bank
+
+
+async def assess(bank: Bank, program: Program, message: Message, *, account: int, settlement: int) -> Authorise | None:
+    """None for a message that spends nothing."""
+    if message.kind not in (Kind.PURCHASE, Kind.CASH) or not message.amount:
+        return None
+    spend = Spend(
+        rail=RAIL,
+        source=account,
+        destination=settlement,
+        amount=message.amount,
+        counterparty=f"merchant:{message.merchant_id or message.merchant or ''}",
+        to_company=True,
+        can_challenge=False,  # the cardholder is at a till
+        hold_seconds=int(program.hold_time(message.category).total_seconds()),
+        posts_at_once=message.type in POSTING,
+    )
+    return await spending.assess(bank, spend, deadline_seconds=program.deadline_ms / 1000)
+
+
+def judge(draft: Draft, authorise: Authorise, authorization: Authorization, amount: int) -> Authorization | CardReason:
+    """The authorisation with its hold, or why not."""
+    if amount != authorise.spend.amount:
+        authorise = replace(authorise, spend=replace(authorise.spend, amount=amount))
+    decision = authorise.decide_for(draft, owner=authorization.id)
+    if decision.reason:
+        return (
+            CardReason.LIMIT_EXCEEDED
+            if decision.reason == spending.Reason.LIMIT_EXCEEDED
+            else CardReason.SUSPECTED_FRAUD
+        )
+    if authorization.hold and decision.hold:
+        # An increment joins the first hold, and counts against limits through that one.
+        draft.rows[TEXTS].setdefault(decision.hold, None)
+        ReleaseHold(number=decision.hold, owner=authorization.id).decide(draft)
+        return authorization
+    return replace(authorization, hold=decision.hold)
