@@ -1,0 +1,1 @@
+"""Charges: collecting a purchase through outside providers, at most once."""

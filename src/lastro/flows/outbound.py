@@ -42,13 +42,26 @@ class Outbound:
     async def post(
         self, url: str, body: bytes, headers: Mapping[str, str], *, timeout_seconds: float
     ) -> Answer | Silence:
+        return await self.request("POST", url, body, headers, timeout_seconds=timeout_seconds)
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        *,
+        timeout_seconds: float,
+        most_bytes: int = _MOST_BYTES_READ,
+    ) -> Answer | Silence:
+        """The body is JSON unless `headers` gives another Content-Type."""
         timeout = aiohttp.ClientTimeout(total=timeout_seconds, ceil_threshold=60)
         try:
-            async with self._session.post(
-                url, data=body, headers=headers, timeout=timeout, allow_redirects=False
+            async with self._session.request(
+                method, url, data=body, headers=headers, timeout=timeout, allow_redirects=False
             ) as response:
                 received = b""
-                while len(received) < _MOST_BYTES_READ and (chunk := await response.content.readany()):
+                while len(received) < most_bytes and (chunk := await response.content.readany()):
                     received += chunk
                 return Answer(response.status, received, response.headers)
         except aiohttp.ClientConnectorError as error:

@@ -1,0 +1,1 @@
+"""Simulators of Stripe and Mercado Pago."""

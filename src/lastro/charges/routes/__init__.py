@@ -1,0 +1,1 @@
+"""The routes of charges, of providers and of the payer's page."""

@@ -1,0 +1,91 @@
+"""Providers' webhooks. A signed fact is applied at once; a hint becomes a flow that asks the provider."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Self
+
+from lastro.charges.adapters.base import Notice
+from lastro.charges.model import NOTICE_FLOW, Attempt, Provider, Reading, Step
+from lastro.charges.service.outcomes import Observe
+from lastro.charges.service.providers import Providers
+from lastro.charges.service.recovery import PAUSES_SECONDS, VISIT_SECONDS, VISIT_TIMEOUT_SECONDS, claimed_at
+from lastro.charges.service.refunds import ObserveRefund
+from lastro.charges.store import ATTEMPTS, read_refunds_by_key
+from lastro.flows.model import FLOWS, Flow, FlowKind, Outcome, Report, new_flow
+from lastro.storage.commands import Command, load_inner
+from lastro.storage.draft import Draft
+from lastro.web.context import Bank
+
+_GIVE_UP_AFTER = timedelta(days=3)
+_LOOKS_FOR_A_MISSING_PAYMENT = 5
+
+
+class _StoreHint(Command[None]):
+    provider: Provider
+    hint: str
+
+    def decide(self, draft: Draft) -> None:
+        # A flow each: one that is already out may come back with what was true before this notice.
+        key, dependency = f"{NOTICE_FLOW}/{secrets.token_hex(8)}/{self.hint}", f"{NOTICE_FLOW}:{self.provider.name}"
+        draft.put(FLOWS, new_flow(key, dependency, self.provider.number, due_at=draft.now, deadline=_GIVE_UP_AFTER))
+
+
+class _EndHint(Command[None]):
+    key: str
+    observe: Observe | None = None
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_inner(draft, [command.observe for command in commands])
+
+    def decide(self, draft: Draft) -> None:
+        draft.delete(FLOWS, self.key)
+        if self.observe:
+            self.observe.decide(draft)
+
+
+async def _attempt_of(bank: Bank, provider: Provider, reading: Reading) -> Attempt | None:
+    """One provider's word counts only for its own attempts."""
+    attempt = await bank.shard.read(ATTEMPTS.by_key, reading.reference) if reading.reference else None
+    return attempt if attempt and attempt.provider == provider.name else None
+
+
+async def receive(bank: Bank, providers: Mapping[str, Provider], provider: Provider, notice: Notice) -> None:
+    """Returns once what the notice says is committed."""
+    steps = [Step(None, "provider_event", notice.event, provider.name)]
+    if notice.hint:
+        await bank.shard.writer.run(_StoreHint(provider, notice.hint))
+    elif notice.payment and (attempt := await _attempt_of(bank, provider, notice.payment)):
+        await bank.shard.writer.run(
+            Observe(bank, providers, attempt.charge, attempt.key, notice.payment, "webhook", steps)
+        )
+    elif notice.refund and notice.refund.reference:
+        refund = await bank.shard.read(read_refunds_by_key, notice.refund.reference)
+        if refund and refund.provider == provider.name:
+            await bank.shard.writer.run(ObserveRefund(bank, refund.number, notice.refund, steps))
+
+
+async def _follow(bank: Bank, flow: Flow) -> Report:
+    providers = await bank.get(Providers).all()
+    provider, hint = providers[flow.dependency.partition(":")[2]], flow.key.split("/", 2)[2]
+    adapter = await bank.get(Providers).visit(provider, now=claimed_at(flow), budget_seconds=VISIT_SECONDS)
+    reading = await adapter.follow(hint)
+    if reading.reason == "http_404":
+        return Report(Outcome.REFUSED, _EndHint(flow.key) if flow.attempts >= _LOOKS_FOR_A_MISSING_PAYMENT else None)
+    if reading.provider_id is None:
+        return Report(Outcome.UNKNOWN)
+    attempt = await _attempt_of(bank, provider, reading)
+    arrived_at = flow.deadline_at - _GIVE_UP_AFTER if flow.deadline_at else None
+    steps = [Step(arrived_at, "provider_event", f"about {hint}", provider.name), *adapter.wire.take_steps()]
+    observe = Observe(bank, providers, attempt.charge, attempt.key, reading, "webhook", steps) if attempt else None
+    return Report(Outcome.SUCCEEDED, _EndHint(flow.key, observe))
+
+
+FLOW_KIND = FlowKind(
+    NOTICE_FLOW,
+    _follow,
+    timeout_seconds=VISIT_TIMEOUT_SECONDS,
+    backoff_seconds=PAUSES_SECONDS,
+    on_deadline=lambda bank, flow: _EndHint(flow.key),
+)
