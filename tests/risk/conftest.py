@@ -62,3 +62,7 @@ async def decision_of(bank, payment):
 
 def fired(payment):
     return {signal["rule"]: signal["weight"] for signal in payment["risk"]["signals"]}
+
+
+def client_of(bank):
+    return {"LASTRO_URL": bank.url, "LASTRO_API_KEY": bank.api_key}

@@ -1,5 +1,80 @@
-from lastro.bench.stage import Stage
+"""Payments under the built-in rules, and the search for rings among their customers."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from random import choice, randint
+
+from lastro.bench.customers import onboard
+from lastro.bench.ledger import OPENING_BALANCE, post_all
+from lastro.bench.load import drive
+from lastro.bench.stage import CONNECTIONS, Stage
+from lastro.bench.traffic import idempotency_header
+from lastro.values.errors import SetupError
+
+_CUSTOMERS_PER_SECOND_OF_TRIAL = 1000
+_TRANSFERS_PER_ACCOUNT = 10
+_RING_SIZE = 4
+_CUSTOMERS_PER_RING = 200
 
 
 async def measure(stage: Stage) -> None:
-    """Has no trial yet."""
+    count = max(_CUSTOMERS_PER_RING, min(stage.plan.accounts, _CUSTOMERS_PER_SECOND_OF_TRIAL * stage.plan.seconds))
+    stage.plan.say(f"Onboarding {count:,} payers")
+    accounts = [customer["account_id"].encode() for customer in await onboard(stage, count)]
+    await post_all(stage, ((stage.cash, account, OPENING_BALANCE) for account in accounts), count)
+    mules = count // _CUSTOMERS_PER_RING * _RING_SIZE
+    await _measure_payments(stage, accounts[mules:])
+    await _measure_rings(stage, honest=accounts[mules:], mules=accounts[:mules])
+
+
+def _payment(stage: Stage, source: bytes, destination: bytes, amount: int, device: bytes) -> bytes:
+    body = b'{"source":"%s","destination":"%s","amount":%d,"device_id":"%s"}' % (source, destination, amount, device)
+    return stage.traffic.post(b"/v1/payments", body, idempotency_header())
+
+
+def _everyday_payments(stage: Stage, accounts: Sequence[bytes]) -> Iterator[bytes]:
+    """Each customer has two regular payees. Three in ten share a phone, in households of three."""
+    payees = [(choice(stage.traffic.accounts), choice(stage.traffic.accounts)) for _ in accounts]
+    while True:
+        index = randint(0, len(accounts) - 1)
+        device = b"home-%d" % (index // 10) if index % 10 < 3 else b"phone-%d" % index
+        yield _payment(stage, accounts[index], choice(payees[index]), randint(10_00, 40_00), device)
+
+
+async def _measure_payments(stage: Stage, accounts: Sequence[bytes]) -> None:
+    payments, settled = _everyday_payments(stage, accounts), Counter[bool]()
+    for name, connections in ("payments with risk", CONNECTIONS), ("a payment's decision and commit, alone", 1):
+        stage.plan.say(f"Measuring {name}")
+        measured = await drive(
+            stage.port,
+            payments,
+            connections=connections,
+            seconds=stage.plan.seconds,
+            on_body=lambda body: settled.update([b'"status":"settled"' in body]),
+        )
+        stage.record(name, measured.answers / measured.seconds, latencies=measured)
+    stage.report.figures["payments settled, per cent"] = round(100 * settled[True] / settled.total(), 2)
+
+
+async def _measure_rings(stage: Stage, *, honest: Sequence[bytes], mules: Sequence[bytes]) -> None:
+    transfers = _TRANSFERS_PER_ACCOUNT * stage.plan.accounts
+    stage.plan.say(f"Posting {transfers:,} transfers from customers, and searching them for rings")
+    movements = ((choice(honest), choice(stage.traffic.accounts), randint(1, 100_00)) for _ in range(transfers))
+    await post_all(stage, movements, transfers)
+    collectors = [(await stage.post("/v1/accounts", {"name": "Collector"}))["id"] for _ in mules[::_RING_SIZE]]
+    await stage.send(
+        _payment(stage, mule, collectors[index // _RING_SIZE].encode(), 200_00, b"ring-%d" % (index // _RING_SIZE))
+        for index, mule in enumerate(mules)
+    )
+    started = time.perf_counter()
+    found = {ring["collector"] for ring in (await stage.post("/v1/risk/ring-searches", {}))["rings"]}
+    seconds = time.perf_counter() - started
+    if not found.issuperset(collectors):
+        raise SetupError("The search missed a planted ring.")
+    stage.report.figures |= {
+        "transfers from customers searched for rings": transfers,
+        "ring search in seconds": round(seconds, 2),
+        "planted rings found": len(collectors),
+        "false rings": len(found) - len(collectors),
+    }

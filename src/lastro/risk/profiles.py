@@ -1,5 +1,6 @@
 """Profiles follow the log. A read adds the spends that the follower has not reached, so it is never behind."""
 
+import asyncio
 from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
@@ -92,8 +93,15 @@ async def follow_log(bank: Bank) -> None:
         pass
 
 
-async def start_again(bank: Bank) -> None:
-    """Drops every profile and sends the follower back to the start of the log."""
+async def rebuild(bank: Bank) -> int:
+    """Drops every profile and follows the log from its start. Returns how many there then are."""
+    head = await bank.shard.durable_position()
     async with bank.shard.connection() as connection, connection.transaction():
         await connection.execute("update followers set position = 0 where name = $1", FOLLOWER)
         await connection.execute("delete from risk_profiles")
+    while True:
+        await follow_log(bank)
+        async with bank.shard.connection() as connection:
+            if await connection.fetchval("select position from followers where name = $1", FOLLOWER) >= head:
+                return int(await connection.fetchval("select count(*) from risk_profiles"))
+        await asyncio.sleep(0.05)  # a worker has the checkpoint

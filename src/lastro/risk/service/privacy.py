@@ -65,6 +65,7 @@ PERSONAL_DATA = PersonalData(
         **dict.fromkeys(["challenges", "risk_limits"], PSEUDONYMOUS),
         **dict.fromkeys(["risk_rule_sets", "risk_models", "risk_definitions"], NOT_PERSONAL),
         "risk_decisions": "Not exported, as it holds suspicions. Its fingerprints are erased when retention ends.",
+        "risk_rings": "Not exported, as it holds suspicions. It names accounts only by their numbers.",
         "risk_labels": "Not exported, as it holds suspicions. It names a spend only by its number.",
         "risk_list_entries": "Not exported, as it holds suspicions. Destroyed on removal, or with the account.",
         "risk_acquaintances": "Keyed digests of what is exported elsewhere. Deleted when retention ends.",

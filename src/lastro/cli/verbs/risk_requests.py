@@ -1,0 +1,87 @@
+"""The verbs of risk and compliance that a running server carries out."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable
+from datetime import date
+from typing import TypeVar
+from urllib.parse import quote, urlencode
+
+import uvloop
+
+from lastro.cli.options import ClientOptions
+from lastro.cli.remote import Json, Remote, reach_server
+from lastro.values.errors import SetupError
+from lastro.values.money import format_reais
+
+Item = TypeVar("Item")
+
+
+async def _send(server: Remote, method: str, path: str, body: object = None) -> Json:
+    status, answer = await server.send(method, path, body)
+    if status >= 300:
+        raise SetupError(f"{server.url} answered {status}: {answer['detail']}")
+    return answer
+
+
+def request(client: ClientOptions, method: str, path: str, body: object = None) -> Json:
+    async def send() -> Json:
+        async with reach_server(client) as server:
+            return await _send(server, method, path, body)
+
+    return uvloop.run(send())
+
+
+def read_list(client: ClientOptions, path: str, convert: Callable[[Json], Item], **query: object) -> list[Item]:
+    async def read() -> list[Item]:
+        items: list[Item] = []
+        async with reach_server(client) as server:
+            while True:
+                page = await _send(server, "GET", f"{path}?{urlencode(query | {'limit': 1000})}")
+                items += map(convert, page["data"])
+                if not page["next_cursor"]:
+                    return items
+                query["cursor"] = page["next_cursor"]
+
+    return uvloop.run(read())
+
+
+def rings(client: ClientOptions, *, days: int) -> int:
+    found = request(client, "POST", "/v1/risk/ring-searches", {"days": days})["rings"]
+    for ring in found:
+        sent = f"{len(ring['members'])} accounts sent {format_reais(ring['amount'])} to {ring['collector']}"
+        print(f"{ring['case_id']}  {'new' if ring['is_new'] else 'known'}: {sent}")
+    print(f"Rings in the last {days} days: {len(found)}.")
+    return 0
+
+
+def rebuild_profiles(client: ClientOptions) -> int:
+    print(f"Profiles rebuilt from the log: {request(client, 'POST', '/v1/risk/profile-rebuilds', {})['profiles']:,}.")
+    return 0
+
+
+def scan(client: ClientOptions, *, everyone: bool) -> int:
+    result = request(client, "POST", "/v1/compliance/scans", {"everyone": everyone})
+    print(f"Customers examined: {result['customers']:,}. New alerts: {len(result['alerts']):,}.")
+    for status in ("to_report", "in_analysis"):
+        for alert in read_list(client, "/v1/compliance/alerts", dict, status=status):
+            due = f"{'OVERDUE since' if alert['overdue'] else 'due'} {alert['due_on']}"
+            print(f"{alert['id']}  {alert['case_id']}  {alert['pattern']}: {status}, {due}")
+    return 0
+
+
+def dossier(client: ClientOptions, alert: str) -> int:
+    print(json.dumps(request(client, "GET", f"/v1/compliance/alerts/{quote(alert, safe='')}/dossier"), indent=2))
+    return 0
+
+
+def balances(client: ClientOptions, day: date | None) -> int:
+    path = "/v1/compliance/daily-balances"
+    report = request(client, "GET", f"{path}?date={day}" if day else path)
+    if not report["final"]:
+        print(f"lastro: {report['date']} has not ended, so these balances may still change.", file=sys.stderr)
+    rows = read_list(client, f"{path}/accounts", lambda row: [report["date"], *row.values()], date=report["date"])
+    header = ["date", "account_id", "currency", "holder", "posted_minor_units"]
+    csv.writer(sys.stdout, lineterminator="\n").writerows([header, *rows])
+    return 0

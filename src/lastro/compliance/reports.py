@@ -1,0 +1,179 @@
+"""What compliance hands out: alerts, dossiers and daily balances. None of it is a certified filing."""
+
+from collections import Counter
+from datetime import date, datetime, time, timedelta
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from lastro.access.keyring import Keyring
+from lastro.cases import views as case_views
+from lastro.cases.model import CASE, CASES
+from lastro.compliance import model, store
+from lastro.compliance.deadlines import ANALYSIS_TIME, SELECTION_TIME, next_business_day
+from lastro.compliance.model import ALERT, AlertStatus
+from lastro.compliance.patterns import Pattern
+from lastro.customers import details
+from lastro.customers import views as customer_views
+from lastro.customers.model import CUSTOMER
+from lastro.customers.store import CUSTOMERS
+from lastro.ledger import views as ledger_views
+from lastro.ledger.model import ACCOUNT, TRANSACTION
+from lastro.ledger.store.transactions import read_postings
+from lastro.risk.store import read_now, read_payers
+from lastro.storage.log import position_before
+from lastro.values.clock import SAO_PAULO, Instant, banking_day
+from lastro.values.errors import InvalidRequest
+from lastro.web.context import Bank
+
+NOTICE = "Working papers for a report to COAF. This is not a certified filing, and Lastro sends it nowhere."
+_ACCOUNTS_AT_ONCE = 5000
+
+
+class Deadlines(msgspec.Struct):
+    select_by: date | None
+    analyse_by: date
+    report_by: date | None
+
+
+class Alert(msgspec.Struct):
+    id: str
+    customer_id: str
+    case_id: str
+    pattern: Pattern
+    status: AlertStatus
+    deadlines: Deadlines
+    due_on: Annotated[date, Meta(description="The last day for the next duty.")] | None
+    overdue: bool
+    created_at: Instant
+    decided_at: Instant | None
+    filed_at: Instant | None
+
+
+async def today_at(bank: Bank) -> date:
+    async with bank.shard.connection() as connection:
+        return banking_day(await read_now(connection))
+
+
+def alert(row: model.Alert, *, today: date) -> Alert:
+    deadlines = Deadlines(
+        banking_day(row.first_operation_at) + SELECTION_TIME if row.first_operation_at else None,
+        banking_day(row.created_at) + ANALYSIS_TIME,
+        next_business_day(banking_day(row.decided_at))
+        if row.decided_at and row.status != AlertStatus.DISMISSED
+        else None,
+    )
+    return Alert(
+        ALERT.format(row.number),
+        CUSTOMER.format(row.customer),
+        CASE.format(row.its_case),
+        row.pattern,
+        row.status,
+        deadlines,
+        row.due_on,
+        bool(row.due_on and row.due_on < today),
+        row.created_at,
+        row.decided_at,
+        row.filed_at,
+    )
+
+
+class Dossier(msgspec.Struct):
+    notice: str
+    alert: Alert
+    customer: customer_views.CustomerFile
+    case: case_views.CaseFile
+    transactions: list[ledger_views.Transaction]
+    counterparties: Annotated[list[dict[str, Any]], Meta(description="Those who are customers of this bank.")]
+    receipt: str | None
+
+
+async def dossier(bank: Bank, row: model.Alert) -> Dossier:
+    keyring = bank.get(Keyring)
+    async with bank.shard.connection() as connection:
+        [case] = await CASES.where(connection, "number = $1", row.its_case)
+        [customer] = await CUSTOMERS.where(connection, "number = $1", row.customer)
+    case_file = await case_views.case_file(bank, case)
+    numbers = sorted({TRANSACTION.parse(one["transaction_id"]) for one in case_file.evidence.get("operations", ())})
+    async with bank.shard.connection() as connection:
+        postings = await read_postings(connection, numbers)
+        accounts = {entry.account for posting in postings.values() for entry in posting.entries} - {row.account}
+        payers = await read_payers(connection, sorted(accounts))
+    counterparties = []
+    for account, payer in sorted(payers.items()):
+        known = details.latest(await keyring.read(payer.number))
+        identity = {"name": known.get("name"), "tax_id": known.get("tax_id")}
+        counterparties.append({"account_id": ACCOUNT.format(account), "customer_id": payer.id, **identity})
+    return Dossier(
+        NOTICE,
+        alert(row, today=await today_at(bank)),
+        customer_views.customer_file(customer, details.latest(await keyring.read(customer.number))),
+        case_file,
+        [ledger_views.transaction(postings[number]) for number in numbers],
+        counterparties,
+        (await keyring.read(case.number)).get("receipt"),
+    )
+
+
+Holder = Annotated[str, Meta(description="`customer`, `wallet` or `system`.")]
+
+
+class AccountBalance(msgspec.Struct):
+    account_id: str
+    currency: str
+    holder: Holder
+    posted: int
+
+
+class Total(msgspec.Struct):
+    currency: str
+    holder: Holder
+    accounts: int
+    posted: int
+
+
+class DailyBalances(msgspec.Struct):
+    date: date
+    final: Annotated[bool, Meta(description="False while the day lasts.")]
+    totals: Annotated[list[Total], Meta(description="Those of a currency sum to zero.")]
+
+
+class Close(NamedTuple):
+    day: date
+    position: int
+    final: bool
+
+
+async def close_of(bank: Bank, day: date | None) -> Close:
+    """The end of a day in São Paulo, by default yesterday."""
+    today = await today_at(bank)
+    day = day or today - timedelta(days=1)
+    if day > today:
+        raise InvalidRequest(f"`date` must not be after today, {today}.", field="date")
+    # A commit that began before midnight may still be under way. This one waits behind it.
+    durable = await bank.shard.writer.confirm()
+    async with bank.shard.connection() as connection:
+        position = await position_before(connection, datetime.combine(day + timedelta(days=1), time(), SAO_PAULO))
+    return Close(day, min(position, durable), day < today)
+
+
+def account_balance(row: store.ClosingBalance) -> AccountBalance:
+    return AccountBalance(ACCOUNT.format(row.number), row.currency, row.holder, row.posted)
+
+
+async def daily_balances(bank: Bank, close: Close) -> DailyBalances:
+    accounts, posted, after = Counter[tuple[str, str]](), Counter[tuple[str, str]](), 0
+    while True:
+        async with bank.shard.connection() as connection:
+            rows = await store.read_closing_balances(
+                connection, after=after, at=close.position, limit=_ACCOUNTS_AT_ONCE
+            )
+        if not rows:
+            return DailyBalances(
+                close.day, close.final, [Total(*key, accounts[key], posted[key]) for key in sorted(accounts)]
+            )
+        for row in rows:
+            accounts[row.currency, row.holder] += 1
+            posted[row.currency, row.holder] += row.posted
+        after = rows[-1].number

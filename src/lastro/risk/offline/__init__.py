@@ -1,0 +1,1 @@
+"""Work on past spends, away from any decision: training, evaluation and backtests."""

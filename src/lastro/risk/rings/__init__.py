@@ -1,0 +1,1 @@
+"""Rings of mule accounts: shared devices, and money that converges."""

@@ -1,0 +1,107 @@
+"""The graph, read from the ledger and the decisions. Only accounts that share a device are ever expanded."""
+
+from collections import defaultdict
+
+import msgspec
+
+from lastro.risk.rings.graph import Criteria, Edge
+from lastro.storage.connections import Connection
+from lastro.storage.log import Span
+from lastro.storage.tables import Table
+
+# Enough of a collector's latest credits to tell a shop from a ring.
+_MOST_CREDITS = 5000
+
+
+class KnownRing(msgspec.Struct, frozen=True):
+    collector: int
+    latest_case: int
+    members: str
+    """JSON: every account that a case on this collector has named."""
+
+
+KNOWN_RINGS = Table("risk_rings", KnownRing, key="collector")
+
+
+def _other_side(sign: str) -> str:
+    """The largest entry of the opposite sign in the transaction of entry `e`, so that a fee is never the payee."""
+    return f"""
+        lateral (
+            select account from entries
+            where position >= e.position - e.line and amount {sign} 0 and position < e.position - e.line
+                + (select size from transactions where position = e.position - e.line)
+            order by abs(amount) desc limit 1
+        ) other"""
+
+
+_USED_DEVICES = """
+    select distinct device, account from risk_decisions where number > $1 and number <= $2 and device is not null
+"""
+_REGISTERED_DEVICES = """
+    select link, device, account from risk_acquaintances where link > $1 and registration is not null
+    order by link limit 50000
+"""
+
+# Money for another bank reaches a system account here, so its real payee comes from the decision.
+_OUTLETS = f"""
+    select wanted.account, outlet.* from unnest($1::bigint[]) wanted (account), lateral (
+        with sent as materialized (
+            select other.account as node, -sum(e.amount) as amount, count(*) as transfers
+            from entries e, {_other_side(">")}
+            where e.account = wanted.account and e.position > $2 and e.position <= $3 and e.amount < 0 group by 1)
+        select * from (
+            select * from sent where (select kind from accounts where number = node) <> 'system'
+            union all
+            select counterparty, sum(amount), count(*) from risk_decisions d
+            where account = wanted.account and number > $2 and number <= $3 and approved and rail <> 'cards'
+              and counterparty is not null and (select kind from accounts where number = d.destination) = 'system'
+              and coalesce((select captured > 0 from holds where number = d.hold), true)
+            group by 1
+        ) payees where amount >= $4::float8 * (select sum(amount) from sent) order by amount desc, node limit 1
+    ) outlet
+"""
+
+_PAYERS_OF_ACCOUNT = f"""
+    select count(distinct payer) from (
+        select case when (select kind from accounts where number = other.account) = 'system' then -e.position
+            else other.account end as payer
+        from entries e, {_other_side("<")}
+        where e.account = $1 and e.position > $2 and e.position <= $3 and e.amount > 0
+        order by e.position desc limit {_MOST_CREDITS}
+    ) credits
+"""
+_PAYERS_OF_OUTSIDER = f"""
+    select count(distinct account) from (
+        select account from risk_decisions where counterparty = $1 and number > $2 and number <= $3
+        order by created_at desc limit {_MOST_CREDITS}
+    ) spends
+"""
+
+
+class DeviceUsers(defaultdict[int, set[int]]):
+    """Accounts by device."""
+
+    def __init__(self) -> None:
+        super().__init__(set)
+
+    async def add_used(self, connection: Connection, span: Span) -> None:
+        for device, account in await connection.fetch(_USED_DEVICES, *span):
+            self[device].add(account)
+
+    async def add_registered(self, connection: Connection, after: int) -> int | None:
+        """Adds a page, and returns where the next starts."""
+        rows = await connection.fetch(_REGISTERED_DEVICES, after)
+        for _, device, account in rows:
+            self[device].add(account)
+        return rows[-1][0] if rows else None
+
+
+async def read_outlets(connection: Connection, accounts: list[int], span: Span, criteria: Criteria) -> dict[int, Edge]:
+    """Where each account sends most of its money, if there is such a place."""
+    rows = await connection.fetch(_OUTLETS, accounts, *span, criteria.min_outflow_share)
+    return {source: Edge(source, node, int(amount), transfers) for source, node, amount, transfers in rows}
+
+
+async def count_payers(connection: Connection, node: int, span: Span) -> int:
+    """Each credit from outside the bank counts as a payer of its own."""
+    return int(await connection.fetchval(_PAYERS_OF_ACCOUNT if node > 0 else _PAYERS_OF_OUTSIDER, node, *span))
