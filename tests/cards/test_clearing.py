@@ -133,7 +133,7 @@ def read(tmp_path, text):
 
 def test_a_file_saved_by_a_spreadsheet_is_the_same_file(tmp_path):
     saved = "\ufeffCompensação\r\n\r\nDate;Record ID;Type;Amount;PAN;MCC;Final\r\n"
-    saved += "2026/03/31;R1;Presentment; 1250 ;4111 1111 1111 1111;742;Não\r\n;;;;;;\r\n"
+    saved += "31/03/2026;R1;Presentment; 1250 ;4111 1111 1111 1111;742;Não\r\n;;;;;;\r\n"
     clean = read(tmp_path, CLEAN)
     assert (read(tmp_path, saved), clean.day) == (clean, date(2026, 3, 31))
     assert clean.records == [
@@ -148,7 +148,7 @@ def test_a_file_saved_by_a_spreadsheet_is_the_same_file(tmp_path):
         (",1250,", ",12.50,", "whole centavos"),
         (",1250,", ",-1250,", "positive"),
         (",1250,", ",4111111111111111,", "whole centavos"),
-        ("2026-03-31", "03/04/2026", "year first"),
+        ("2026-03-31", "03/31/2026", "day first"),
         ("4111111111111111", "4.11111E+15", "as text"),
         ("4111111111111111", "4111111111111110", "last digit"),
         ("R1", "7.40123E+22", "as text"),

@@ -3,20 +3,21 @@
 import asyncio
 from itertools import cycle, islice
 
-from lastro.bench.cards_load import offer
+from lastro.bench.cards_load import Card, offer
 from lastro.bench.customers import onboard
 from lastro.bench.ledger import OPENING_BALANCE, post_all
 from lastro.bench.load import drive
 from lastro.bench.stage import BATCH_CONNECTIONS, CONNECTIONS, Stage
 from lastro.bench.traffic import BATCH_SIZE, every_item_posted
 from lastro.values.errors import SetupError
+from lastro.values.ids import number_of
 
 SHARE_OF_BASELINE = 0.4
 CARDS_PER_CUSTOMER = 4
 _HOLDS_OF_CARDS = "select count(*) from holds where starts_with(owner, 'auth_')"
 
 
-async def _issue(stage: Stage, cards: int) -> list[bytes]:
+async def _issue(stage: Stage, cards: int) -> list[Card]:
     traffic = stage.traffic
     customers = await onboard(stage, max(1, cards // CARDS_PER_CUSTOMER))
     accounts = [customer["account_id"].encode() for customer in customers]
@@ -24,18 +25,20 @@ async def _issue(stage: Stage, cards: int) -> list[bytes]:
     requests = (traffic.post(b"/v1/cards", b'{"account_id":"%s"}' % one) for one in islice(cycle(accounts), cards))
     issued = await stage.send(requests, connections=CONNECTIONS)
     reveals = (traffic.post(b"/v1/cards/%s/reveal" % card["id"].encode(), b"{}") for card in issued)
-    return [revealed["pan"].encode() for revealed in await stage.send(reveals, connections=CONNECTIONS)]
+    holders = {card["id"]: number_of(card["customer_id"]) for card in issued}
+    revealed = await stage.send(reveals, connections=CONNECTIONS)
+    return [Card(card["pan"].encode(), holders[card["id"]]) for card in revealed]
 
 
 async def measure(stage: Stage) -> None:
     stage.plan.say(f"Issuing {stage.plan.accounts:,} cards")
-    pans, seconds = await _issue(stage, stage.plan.accounts), stage.plan.seconds
+    cards, seconds = await _issue(stage, stage.plan.accounts), stage.plan.seconds
     full = SHARE_OF_BASELINE * stage.report.baseline["spread"]
-    approved = (await offer(stage.iso_port, pans, per_second=full / 10, seconds=1)).measured.answers  # warms up
+    approved = (await offer(stage.iso_port, cards, per_second=full / 10, seconds=1)).measured.answers  # warms up
 
     async def trial(name: str, per_second: float) -> int:
         stage.plan.say(f"Measuring {name}")
-        measured, codes = await offer(stage.iso_port, pans, per_second=per_second, seconds=seconds)
+        measured, codes = await offer(stage.iso_port, cards, per_second=per_second, seconds=seconds)
         stage.record(name, measured.answers / measured.seconds, latencies=measured)
         for code, count in codes.items():
             if code != b"00":

@@ -23,6 +23,11 @@ _TRACE, _CODE = slice(58, 64), slice(-28, -26)
 _acquirers = count(100_001)
 
 
+class Card(NamedTuple):
+    pan: bytes
+    holder: int
+
+
 class Offered(NamedTuple):
     measured: Measured
     """Its answers are the approvals. Its latencies are of every request."""
@@ -44,19 +49,19 @@ class _Line(asyncio.Protocol):
         self._received = received[at:]
 
 
-def _purchase(pan: bytes, trace: int, acquirer: int) -> bytes:
+def _purchase(card: Card, trace: int, acquirer: int) -> bytes:
     sent_at = time.strftime("%m%d%H%M%S", time.gmtime()).encode()
-    shop = int(pan[-4:]) + randint(0, 1)  # each card has its usual shops
+    shop = 2 * card.holder + randint(0, 1)  # a third new shop within minutes would look like fraud
     body = b"%s16%s000000%012d%s%06d541107206%06d%06d%06dTERMINAL%015d%s986" % (
-        *(_HEAD, pan, randint(100, 10_000), sent_at, trace),
+        *(_HEAD, card.pan, randint(100, 10_000), sent_at, trace),
         *(acquirer, acquirer, trace, shop, _PLACE),
     )
     return len(body).to_bytes(2) + body
 
 
-async def offer(port: int, pans: Sequence[bytes], *, per_second: float, seconds: float) -> Offered:
+async def offer(port: int, cards: Sequence[Card], *, per_second: float, seconds: float) -> Offered:
     total, acquirer = max(1, min(_MOST_REQUESTS, round(per_second * seconds))), next(_acquirers)
-    frames = [_purchase(choice(pans), trace, acquirer) for trace in range(1, total + 1)]
+    frames = [_purchase(choice(cards), trace, acquirer) for trace in range(1, total + 1)]
     answered_at, codes = [0.0] * total, Counter[bytes]()
     loop = asyncio.get_running_loop()
     connecting = partial(loop.create_connection, lambda: _Line(answered_at, codes), "127.0.0.1", port)

@@ -153,7 +153,7 @@ def _original(data: str | None) -> Original:
 
 def _remaining(fields: Fields, billed: int) -> int:
     """DE 95 begins with the amount that remains, in the merchant's currency. Its third figure is the billing amount."""
-    replacement = fields.get("95", "0" * 42)
+    replacement = fields.get("95", "").rstrip() or "0"
     if not replacement[:12].isdigit():
         raise FormatError
     remaining = int(replacement[:12])

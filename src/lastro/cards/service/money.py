@@ -210,7 +210,8 @@ class _RecordExpiry(Command[None]):
 
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
-        await load_authorizations(draft, [command.number for command in commands])
+        found = await load_authorizations(draft, [command.number for command in commands])
+        await load_states(draft, [one.account for one in found])
 
     def decide(self, draft: Draft) -> None:
         authorization = draft.find(AUTHORIZATIONS, self.number)

@@ -37,7 +37,7 @@ _YES_OR_NO = dict.fromkeys(["yes", "y", "true", "1", "sim", "s", "verdadeiro"], 
 )
 _REFERENCE = re.compile(r"[A-Za-z0-9_.:-]{1,64}").fullmatch
 _ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+", re.IGNORECASE).fullmatch
-_DATE = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[ T]00:00(?::00)?)?").fullmatch
+_DATE = re.compile(r"([0-9]{4}|[0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{1,2})(?:[ T]00:00(?::00)?)?").fullmatch
 
 
 class ClearingFile(NamedTuple):
@@ -77,11 +77,11 @@ def read_clearing_file(path: Path, *, encoding: str) -> ClearingFile:
 
 def _same_day(text: str, so_far: date | None) -> date:
     day = None
-    if match := _DATE(text):
+    if (match := _DATE(text)) and (len(match[1]) == 4) != (len(match[3]) == 4):
         with suppress(ValueError):
-            day = date(*map(int, match.groups()))
+            day = date(*map(int, match.groups()[:: 1 if len(match[1]) == 4 else -1]))
     if day is None:
-        raise ValueError("`date` must be written year first, as 2026-03-31")
+        raise ValueError("`date` must be written as 2026-03-31, or day first as 31/03/2026")
     if so_far not in (None, day):
         raise ValueError("`date` differs from the lines above, and a file has one settlement day")
     return day
