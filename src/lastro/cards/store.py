@@ -1,9 +1,9 @@
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 
 from lastro.cards.clearing_model import CLEARING, CLEARING_FILE, Clearing, ClearingFile
 from lastro.cards.life_cycle import Authorization
-from lastro.cards.messages import Message, Seen, bare
+from lastro.cards.messages import Message, MessageType, Seen, bare
 from lastro.cards.model import AUTHORIZATION, CARD, DISPUTE, PROGRAM, Card, Dispute, Program
 from lastro.storage.connections import Connection
 from lastro.storage.paging import Window
@@ -32,15 +32,23 @@ def _messages_by(column: str, values: str, cards: str) -> str:
 
 
 _REPEATS_AND_OVERTAKERS = f"""
-    {MESSAGES.select} where key = any($1) union all {MESSAGES.select} where awaiting and card = any($2)
+    {MESSAGES.select} where key = any($1)
+    union all
+    {MESSAGES.select} where awaiting and card = any($2) and created_at > $3 and (type <> 'clearing' or $4)
 """
 _ORIGINALS = " union all ".join(
     [_messages_by("trace", "$1", "$2"), _messages_by("rrn", "$3", "$4"), _messages_by("network_id", "$5", "$6")]
 )
 
 
-async def read_repeats_and_overtakers(connection: Connection, keys: list[str], cards: Collection[int]) -> list[Seen]:
-    return [Seen(*record) for record in await connection.fetch(_REPEATS_AND_OVERTAKERS, keys, list(cards))]
+async def read_repeats_and_overtakers(
+    connection: Connection, messages: Sequence[tuple[int, Message]], now: datetime
+) -> list[Seen]:
+    keys, cards = [message.key(card) for card, message in messages], list({card for card, _ in messages})
+    # Clearing records find each other by their references, so a file need not read every earlier force post.
+    with_force_posts = any(message.type != MessageType.CLEARING for _, message in messages)
+    records = await connection.fetch(_REPEATS_AND_OVERTAKERS, keys, cards, now - MEMORY, with_force_posts)
+    return [Seen(*record) for record in records]
 
 
 async def read_possible_originals(connection: Connection, follow_ups: Sequence[tuple[int, Message]]) -> list[Seen]:

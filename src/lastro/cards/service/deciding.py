@@ -53,7 +53,7 @@ class DecideMessage(Command[Answer]):
 
     @property
     def weight(self) -> int:
-        return 5
+        return 2  # less than it costs: under load, what a commit's round trips take is better shared
 
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:

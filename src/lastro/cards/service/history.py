@@ -1,9 +1,11 @@
 """The messages on record that a commit's messages may be about."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec.structs import replace
 
+from lastro.cards.matching import closeness
 from lastro.cards.messages import REQUESTS, Message, Seen
 from lastro.cards.service.money import load_authorizations
 from lastro.cards.store import MEMORY, MESSAGES, read_possible_originals, read_repeats_and_overtakers
@@ -18,8 +20,10 @@ _KEYS_OF_CARD = Keyed[tuple[str, ...]]()
 
 async def load_history(draft: Draft, messages: Sequence[tuple[int, Message]]) -> None:
     """Takes cards and their messages."""
-    keys = [message.key(card) for card, message in messages]
-    found = await read_repeats_and_overtakers(draft.connection, keys, {card for card, _ in messages})
+    keys = {message.key(card) for card, message in messages}
+    found = await read_repeats_and_overtakers(draft.connection, messages, draft.now)
+    # Force posts wait for requests that mostly never come, and must not slow every later purchase of their card.
+    found = [seen for seen in found if seen.key in keys or _is_about_any(seen, messages, draft.now)]
     if follow_ups := [one for one in messages if one[1].incremental or one[1].type not in REQUESTS]:
         found += await read_possible_originals(draft.connection, follow_ups)
     rows, keys_of_card = draft.rows[MESSAGES], draft.rows[_KEYS_OF_CARD]
@@ -30,6 +34,11 @@ async def load_history(draft: Draft, messages: Sequence[tuple[int, Message]]) ->
             keys_of_card[seen.card] = (*keys_of_card.get(seen.card, ()), seen.key)
     if numbers := {seen.belongs_to for seen in found if seen.belongs_to}:
         await load_authorizations(draft, numbers)
+
+
+def _is_about_any(seen: Seen, messages: Sequence[tuple[int, Message]], now: datetime) -> bool:
+    arrivals = (Seen.of(message, card, now) for card, message in messages if card == seen.card)
+    return any(closeness(seen, arrival) or closeness(arrival, seen) for arrival in arrivals)
 
 
 def _never_comes_round(seen: Seen) -> bool:
