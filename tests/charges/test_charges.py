@@ -238,12 +238,16 @@ async def test_money_that_the_destination_cannot_take_waits_in_suspense(till):
     assert (await till.balance(), await till.internal("suspense_credits")) == ((0, 0), 100_00)
 
 
-async def test_a_refund_that_stays_unknown_keeps_its_hold_until_a_person_decides(till, proxied):
+@pytest.mark.parametrize(
+    "mishap", [lose_request, answering(lambda: web.json_response({"id": 1, "status": "approved", "amount": 0.01}))]
+)
+async def test_a_refund_that_stays_unknown_keeps_its_hold_until_a_person_decides(till, proxied, mishap):
     proxy = await proxied("mercadopago")
     charge = await till.charge({"proxied": "APRO"})
-    proxy.behave = lose_request
+    proxy.behave = mishap
     refund = (await till.refund(charge)).ok()
     await till.advance(2 * DAY)
+    await till.until(refund, "confirming", reason="not_found")
     case = await till.case(refund, "refund_unknown")
     assert await till.balance() == (100_00, 100_00)
     await till.resolve_on_evidence(case, "not_refunded")

@@ -212,6 +212,8 @@ async def _attempt(bank: Bank, flow: Flow) -> Report:
         await providers.named(refund.provider), now=claimed_at(flow), budget_seconds=VISIT_SECONDS
     )
     reading = await _ask(adapter, refund, is_in_doubt=flow.unknown_sends > 1)
+    if reading.provider_id and reading.amount != refund.amount:  # something was refunded, so the doubt must stay
+        reading = Reading(Verdict.UNKNOWN, "mismatch")
     return Report(outcome_of(reading), ObserveRefund(bank, refund.number, reading, adapter.wire.take_steps()))
 
 
