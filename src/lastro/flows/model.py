@@ -44,6 +44,9 @@ class Flow(msgspec.Struct, frozen=True, gc=False):
     """Attempts that may have had an effect: those not reported on yet, and those reported as unknown."""
     leased: bool
     dependency: str
+    first_due_at: datetime | None = None
+    traceparent: str | None = None
+    """The trace that its attempts continue. The tracer sets it, if there is one."""
 
     @property
     def kind(self) -> str:
@@ -66,7 +69,8 @@ def new_flow(
     deadline: timedelta | None = None,
     account: int | None = None,
 ) -> Flow:
-    return Flow(key, subject, account, due_at, due_at + deadline if deadline else None, 0, 0, False, dependency)
+    deadline_at = due_at + deadline if deadline else None
+    return Flow(key, subject, account, due_at, deadline_at, 0, 0, False, dependency, first_due_at=due_at)
 
 
 class Report(msgspec.Struct, frozen=True, gc=False):

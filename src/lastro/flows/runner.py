@@ -93,7 +93,16 @@ class Runner:
         return self._dependencies.get(flow.dependency, self._kinds[flow.kind].concurrency)
 
     async def _attempt(self, flow: Flow) -> None:
+        if tracer := self._bank.shard.writer.tracer:
+            with tracer.attempt(flow.dependency, flow.attempts, flow.traceparent) as span:
+                span.set_outcome(await self._attempt_and_record(flow))
+        else:
+            await self._attempt_and_record(flow)
+
+    async def _attempt_and_record(self, flow: Flow) -> Outcome:
         kind, dependency = self._kinds[flow.kind], self._dependency_of(flow)
+        meter = self._bank.shard.writer.meters.attempts[flow.dependency]
+        began = meter.begin()
         try:
             async with asyncio.timeout(kind.timeout_seconds):
                 report = await kind.attempt(self._bank, flow)
@@ -103,6 +112,7 @@ class Runner:
             if not isinstance(error, TimeoutError | Unavailable | OutcomeUnknown):
                 log_fault("attempt_failed", error)
             report = Report(Outcome.UNKNOWN)
+        meter.end(began, report.outcome)
         dependency.in_flight -= 1
         self._in_flight[flow.kind] -= 1
         dependency.observe(trouble=report.is_trouble)
@@ -113,6 +123,7 @@ class Runner:
         with suppress(Problem):  # then the lease runs out, and the attempt is made again
             await self._bank.shard.writer.run(RecordReport(flow, report, retry_seconds))
         self._wake.set()
+        return report.outcome
 
     async def _stop(self) -> None:
         if self._attempts:

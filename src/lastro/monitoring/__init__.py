@@ -1,0 +1,1 @@
+"""Metrics and traces: what the bank tells the systems that watch it."""

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from operator import attrgetter
 from typing import Any
 
 import asyncpg
@@ -14,8 +15,10 @@ from lastro.storage.commands import Command, claimed_keys, load_all, settle
 from lastro.storage.connections import Connection, connect, is_outage, require_durability
 from lastro.storage.draft import Draft
 from lastro.storage.idempotency import IDEMPOTENCY_KEYS
-from lastro.storage.log import COMMITS, Commit
+from lastro.storage.log import COMMITS, Commit, Event
 from lastro.telemetry.logs import log, log_fault
+from lastro.telemetry.meters import Meters
+from lastro.telemetry.tracing import Tracer
 from lastro.values.errors import InternalError, OutcomeUnknown, SetupError, Unavailable
 
 WRITER_LOCK = 0x4C41_5354_524F_0001
@@ -47,6 +50,8 @@ class Committer:
     def __init__(self, url: str, *, synchronous_commit: str, timeout_seconds: float) -> None:
         self.confirmed: Commit | None = None
         """A head known to be as durable as an acknowledged commit. Others may be visible and yet only local."""
+        self.meters = Meters()
+        self.tracer: Tracer | None = None
         self._url = url
         # Pinned, so that a reload of the server's configuration cannot weaken a running writer.
         self._settings = {"synchronous_commit": synchronous_commit, "lock_timeout": "1s"}
@@ -126,7 +131,7 @@ class Committer:
     async def _decide_and_commit(
         self, connection: Connection, commands: Sequence[Command[Any]], presume_new_keys: bool
     ) -> list[Any]:
-        outcomes, head, writing = await self._decide(connection, commands, presume_new_keys)
+        outcomes, head, events, writing = await self._decide(connection, commands, presume_new_keys)
         # With nothing written, what was read (a replay above all) may be a commit that no standby has.
         await (writing or connection.execute(_BARRIER))
         try:
@@ -137,11 +142,13 @@ class Committer:
             raise
         self.confirmed = head
         self._caches.confirm()
+        if self.meters.on:
+            self.meters.events.update(map(attrgetter("type"), events))
         return outcomes
 
     async def _decide(
         self, connection: Connection, commands: Sequence[Command[Any]], presume_new_keys: bool
-    ) -> tuple[list[Any], Commit, asyncio.Future[str] | None]:
+    ) -> tuple[list[Any], Commit, Sequence[Event], asyncio.Future[str] | None]:
         """Decides each slice while the database writes the one before. Returns with the last write still under way."""
         [(*columns, clock)] = await connection.fetch(_READ_HEAD)
         head = Commit(*columns)
@@ -153,8 +160,9 @@ class Committer:
         outcomes: list[Any] = []
         writing = None
         size = _FIRST_SLICE
+        decide = self.tracer.settle if self.tracer else settle
         while len(outcomes) < len(commands):
-            outcomes += [settle(draft, command) for command in commands[len(outcomes) : len(outcomes) + size]]
+            outcomes += [decide(draft, command) for command in commands[len(outcomes) : len(outcomes) + size]]
             size += size // 2  # writing takes longer than deciding
             if writes := draft.take_writes() if len(outcomes) < len(commands) else draft.take_last_writes():
                 statement = self._bulk_writes.statement(writes)
@@ -166,7 +174,7 @@ class Committer:
             await (writing or asyncio.sleep(0))
             raise _KeyUnchecked
         self._caches.keep(draft.head, draft.rows)  # ahead of the commit, whose failure drops them
-        return outcomes, draft.head, writing
+        return outcomes, draft.head, draft.written_events, writing
 
     def _report_outage(self, error: Exception) -> None:
         if not self._in_outage:

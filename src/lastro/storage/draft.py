@@ -140,6 +140,21 @@ class Draft:
     def mark(self) -> Mark:
         return len(self._grown), len(self._overwritten), self.next_position
 
+    def replaced_since(self, mark: Mark, keyed: Keyed[Kept]) -> dict[Any, Kept | None]:
+        """The keys whose rows changed after a mark, each with the row that the draft held at the mark."""
+        rows = self.rows[keyed]
+        earlier: dict[Any, Any] = {key: row for of, key, row in reversed(self._overwritten[mark[1] :]) if of is rows}
+        return earlier
+
+    def events_since(self, mark: Mark) -> list[Event]:
+        """Valid until the writes are taken, as a mark is."""
+        events = self._appended[EVENTS]
+        return events[len(events) - sum(grown is events for grown in self._grown[mark[0] :]) :]
+
+    @property
+    def written_events(self) -> Sequence[Event]:
+        return self._chained.get(EVENTS.name, ())
+
     def rewind(self, mark: Mark) -> None:
         grown, overwritten, self.next_position = mark
         self.reserved = {number for number in self.reserved if number < self.next_position}

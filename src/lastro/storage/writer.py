@@ -11,6 +11,8 @@ from lastro.storage.commands import COMMIT_WEIGHT, Command, Result
 from lastro.storage.committer import Committer
 from lastro.storage.idempotency import Replay
 from lastro.telemetry.logs import log_fault
+from lastro.telemetry.meters import ERROR, OK, UNKNOWN
+from lastro.telemetry.tracing import Tracer
 from lastro.values.errors import OutcomeUnknown, Problem, Unavailable
 
 QUEUE_WEIGHT = 50 * COMMIT_WEIGHT
@@ -39,11 +41,21 @@ class _Barrier(Command[None]):
 class Writer:
     def __init__(self, committer: Committer) -> None:
         self.committer = committer
+        self.meters = committer.meters
         self._queues = [deque[_Ticket]() for _ in Priority]
         self._queued_weight = 0
         self._draining: asyncio.Task[None] | None = None
         self._closed = False
         self._urgent_until = 0.0
+
+    @property
+    def tracer(self) -> Tracer | None:
+        return self.committer.tracer
+
+    @property
+    def fullness(self) -> float:
+        """How much of the queue is taken. At 1 it refuses."""
+        return self._queued_weight / QUEUE_WEIGHT
 
     @property
     def commit_weight(self) -> int:
@@ -67,6 +79,8 @@ class Writer:
             self._urgent_until = time.monotonic() + _URGENCY_SECONDS
         loop = asyncio.get_running_loop()
         outcomes = loop.create_future()
+        if tracer := self.committer.tracer:
+            tracer.queued(commands, outcomes)
         self._queues[priority].append(_Ticket(commands, weight, time.monotonic() + timeout_seconds, outcomes))
         self._queued_weight += weight
         self._draining = self._draining or loop.create_task(self._drain())
@@ -100,11 +114,13 @@ class Writer:
         try:
             while tickets := self._take():
                 commands = [command for ticket in tickets for command in ticket.commands]
+                began = self.meters.commits.begin()
                 try:
                     outcomes = await self.committer.commit(commands)
                 except Exception as error:  # a bug, which must not leave callers waiting for ever
                     outcomes = [OutcomeUnknown() for _ in commands]
                     log_fault("commit_failed", error)
+                self._count(began, commands, outcomes)
                 start = 0
                 for ticket in tickets:
                     end = start + len(ticket.commands)
@@ -112,6 +128,12 @@ class Writer:
                     start = end
         finally:
             self._draining = None
+
+    def _count(self, began: float, commands: list[Command[Any]], outcomes: list[Any]) -> None:
+        lost = all(type(outcome) is Unavailable for outcome in outcomes)
+        self.meters.commits.end(began, UNKNOWN if OutcomeUnknown in map(type, outcomes) else ERROR if lost else OK)
+        if self.meters.on:
+            self.meters.commands.update(zip(map(type, commands), map(type, outcomes), strict=True))
 
     def _take(self) -> list[_Ticket]:
         taken: list[_Ticket] = []

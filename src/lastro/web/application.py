@@ -10,17 +10,22 @@ from falcon.uri import parse_query_string
 from granian.rsgi import Headers, RSGIProtocolClosed, Scope
 
 from lastro.telemetry.logs import log_fault
+from lastro.telemetry.meters import INTERNAL, INVALID, OK, OTHER, READ, WRITE, outcome_of
+from lastro.telemetry.tracing import Tracer
 from lastro.values import errors
 from lastro.web import documentation, health
 from lastro.web.bodies import Bodies
 from lastro.web.calls import Call, Gate
-from lastro.web.context import Bank
+from lastro.web.context import Bank, Context
 from lastro.web.inputs import Body, Query, decode_body, decode_query, idempotency_key
 from lastro.web.problems import REPLAYED_HEADER, problem_response
 from lastro.web.raw import RawRequest, RawResponse
 from lastro.web.routing import PUBLIC, Route
 
-Responder = Callable[[Scope, Any, dict[str, str]], Awaitable[None]]
+Responder = Callable[[Scope, Any, dict[str, str]], Awaitable[tuple[int, str]]]
+"""Returns the status that it sent, and the outcome."""
+
+METRICS_PATH = "/metrics"
 
 _JSON = [("content-type", "application/json")]
 _REPLAYED_JSON = [*_JSON, (REPLAYED_HEADER, "true")]
@@ -31,20 +36,40 @@ class _Resource:
         self.responders: dict[str, Responder] = {}
 
 
+def rail_of(context: Context) -> str:
+    """The rail that a context's reads and flows count towards: the one that its routes name."""
+    rails = {route.rail for route in context.routes if route.rail}
+    return rails.pop() if len(rails) == 1 else OTHER
+
+
 def create_application(bank: Bank, gate: Gate) -> Callable[[Scope, Any], Awaitable[None]]:
     routes = [*bank.routes, *health.routes]
     resources, bodies, router = defaultdict[str, _Resource](_Resource), Bodies(), CompiledRouter()
+    meters, tracer = bank.shard.writer.meters, bank.shard.writer.tracer
+    rails = {
+        (route.method, route.path): route.rail or rail_of(context)
+        for context in bank.contexts
+        for route in context.routes
+        if route.path != METRICS_PATH
+    }
     for route in (*routes, *documentation.routes_for(routes)):
-        resources[route.path].responders[route.method] = _responder(route, bank, gate, bodies)
+        rail = rails.get((route.method, route.path), INTERNAL)
+        responder = _responder(route, rail, bank, gate, bodies)
+        if tracer and rail != INTERNAL:
+            responder = _traced(responder, route, rail, tracer)
+        resources[route.path].responders[route.method] = responder
     for path, resource in resources.items():
         router.add_route(path, resource)
 
     async def application(request: Scope, connection: Any) -> None:
         found: Any = router.find(request.path)
+        if found and (respond := found[0].responders.get(request.method)):
+            await respond(request, connection, found[2])
+            return
+        strays = meters.requests[INTERNAL, READ if request.method == "GET" else WRITE]
+        strays.end(strays.begin(), INVALID)
         if found is None:
             await _send(connection, problem_response(errors.NotFound("There is no such route. /docs lists them.")))
-        elif respond := found[0].responders.get(request.method):
-            await respond(request, connection, found[2])
         else:
             await _send(
                 connection, problem_response(errors.MethodNotAllowed(), {"Allow": ", ".join(found[0].responders)})
@@ -53,7 +78,17 @@ def create_application(bank: Bank, gate: Gate) -> Callable[[Scope, Any], Awaitab
     return application
 
 
-def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Responder:
+def _traced(respond: Responder, route: Route, rail: str, tracer: Tracer) -> Responder:
+    async def respond_in_span(request: Scope, connection: Any, fields: dict[str, str]) -> tuple[int, str]:
+        with tracer.request(route.method, route.path, rail, request.headers.get("traceparent")) as span:
+            status, outcome = await respond(request, connection, fields)
+            span.set_outcome(outcome, status=status)
+        return status, outcome
+
+    return respond_in_span
+
+
+def _responder(route: Route, rail: str, bank: Bank, gate: Gate, bodies: Bodies) -> Responder:
     body_type, query_type = route.annotation("body"), route.annotation("query")
     decoder = msgspec.json.Decoder(body_type or Body)
     no_query = (query_type or Query)()
@@ -61,8 +96,11 @@ def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Responde
     operation = route.path if route.method == "POST" else f"{route.method} {route.path}"
     is_public, has_body = route.scope == PUBLIC, route.writes
     checks_query = not route.raw and bool(query_type or not is_public)
+    meters = bank.shard.writer.meters
+    meter = meters.requests[rail, WRITE if route.writes else READ]
 
-    async def respond(request: Scope, connection: Any, fields: dict[str, str]) -> None:
+    async def respond(request: Scope, connection: Any, fields: dict[str, str]) -> tuple[int, str]:
+        began, outcome = meter.begin() if meters.on else None, OK
         call, headers, raw = Call(bank, route), request.headers, b""
         try:
             if not is_public:
@@ -89,16 +127,22 @@ def _responder(route: Route, bank: Bank, gate: Gate, bodies: Bodies) -> Responde
                     call.claim = call.claim_for(key, operation, fields, body)
             result = await route.handler(call, **arguments)
             if type(result) is RawResponse:
+                call.status, outcome = result.status, outcome_of(result.status)
                 await _send(connection, result)
             elif result is None:
                 connection.write(call.status, [])
             else:
                 connection.write_bytes(call.status, _REPLAYED_JSON if call.replayed else _JSON, encode(result))
         except Exception as error:
-            await _send(connection, problem_response(_as_problem(error, call)))
+            problem = _as_problem(error, call)
+            call.status, outcome = problem.status, outcome_of(problem.status, problem.code)
+            await _send(connection, problem_response(problem))
         finally:
             if raw:
                 bodies.release(raw)
+            if began is not None:
+                meter.end(began, outcome)
+        return call.status, outcome
 
     return respond
 

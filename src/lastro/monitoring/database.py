@@ -1,0 +1,110 @@
+"""The figures that the database holds. They are read at each scrape, and are the same from any server."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+
+from lastro.monitoring.catalogue import Reading
+from lastro.monitoring.labels import FlowLabels, dependency_label
+from lastro.reconciliation.model import RECONCILIATION
+from lastro.reconciliation.service import DISCREPANCY
+from lastro.risk.profiles import FOLLOWER as PROFILES_FOLLOWER
+from lastro.storage.books.model import BOOKS_FOLLOWER
+from lastro.storage.connections import Connection
+from lastro.storage.log import commit_holding, read_head
+
+FLOW_STATES = ("scheduled", "due", "running", "unknown")
+_WEBHOOKS_FOLLOWER = "webhooks"
+
+# The attempt under way counts among the unknown sends, but is no cause for doubt until its lease runs out.
+_FLOWS = """
+    select dependency,
+           case when unknown_sends > (leased and due_at > $1)::int then 'unknown'
+                when due_at <= $1 then 'due' when leased then 'running' else 'scheduled' end,
+           count(*), min(coalesce(first_due_at, due_at)), min(due_at)
+    from flows group by 1, 2
+"""
+_OPEN_CASES = "select kind, count(*), min(created_at) from cases where status = 'open' group by kind order by kind"
+_RUNS_WITH_OPEN_CASES = "select subject, count(*) from cases where status = 'open' and kind = $1 group by subject"
+# A clean statement for today must not hide yesterday's, and one that was reconciled twice must count once.
+_OPEN_GAPS = """
+    with unsettled as (
+        select source, period, sum(cases) as cases
+        from unnest($1::bigint[], $2::bigint[]) opened (number, cases) join reconciliations using (number) group by 1, 2
+    ), latest as (
+        select distinct on (source, period) source, period, gap, created_at from reconciliations
+        order by source, period, number desc
+    )
+    select source, coalesce(sum(gap) filter (where cases > 0), 0), coalesce(sum(cases), 0), max(created_at)
+    from latest left join unsettled using (source, period) group by source order by source
+"""
+
+
+async def read_database(connection: Connection, labels: FlowLabels) -> list[Reading]:
+    now = await connection.fetchval("select log_time()")
+    head = (await read_head(connection)).position
+    return [
+        Reading("log_position", {}, head),
+        Reading("books_alarms", {}, await connection.fetchval("select count(*) from alarms")),
+        *await _followers(connection, now, head),
+        *await _flows(connection, now, labels),
+        *await _cases(connection, now),
+        *await _reconciliations(connection, now),
+    ]
+
+
+def _age(now: datetime, since: datetime) -> float:
+    return max(0.0, (now - since).total_seconds())
+
+
+async def _followers(connection: Connection, now: datetime, head: int) -> list[Reading]:
+    positions = dict.fromkeys((BOOKS_FOLLOWER, PROFILES_FOLLOWER, _WEBHOOKS_FOLLOWER), 0)
+    positions |= {row["name"]: row["position"] for row in await connection.fetch("table followers")}
+    # This one stands still while there is no webhook, and skips what is older than all of them.
+    wanted_since = await connection.fetchval("select min(since) from webhooks where status = 'enabled'")
+    positions[_WEBHOOKS_FOLLOWER] = head if wanted_since is None else max(positions[_WEBHOOKS_FOLLOWER], wanted_since)
+    readings = []
+    for name, position in positions.items():
+        unread = await commit_holding(connection, position + 1)
+        readings += [
+            Reading("follower_lag_positions", {"follower": name}, head - position),
+            Reading("follower_lag_seconds", {"follower": name}, _age(now, unread.created_at) if unread else 0),
+        ]
+    return readings
+
+
+async def _flows(connection: Connection, now: datetime, labels: FlowLabels) -> list[Reading]:
+    counts = Counter[tuple[str, str]]()
+    oldest, overdue = defaultdict[tuple[str, str], float](float), defaultdict[str, float](float)
+    for full_name, state, count, first_due_at, due_at in await connection.fetch(_FLOWS, now):
+        dependency = dependency_label(full_name)
+        counts[dependency, state] += count
+        oldest[dependency, state] = max(oldest[dependency, state], _age(now, first_due_at))
+        overdue[dependency] = max(overdue[dependency], _age(now, due_at))
+    readings = []
+    for dependency in sorted(overdue):
+        readings.append(Reading("flow_overdue_seconds", labels.of(dependency), overdue[dependency]))
+        for state in FLOW_STATES:
+            in_state = {**labels.of(dependency), "state": state}
+            readings += [
+                Reading("flows", in_state, counts[dependency, state]),
+                Reading("flow_oldest_seconds", in_state, oldest[dependency, state]),
+            ]
+    return readings
+
+
+async def _cases(connection: Connection, now: datetime) -> list[Reading]:
+    return [
+        Reading(family, {"kind": kind}, value)
+        for kind, count, opened_at in await connection.fetch(_OPEN_CASES)
+        for family, value in (("open_cases", count), ("case_oldest_seconds", _age(now, opened_at)))
+    ]
+
+
+async def _reconciliations(connection: Connection, now: datetime) -> list[Reading]:
+    opened = await connection.fetch(_RUNS_WITH_OPEN_CASES, DISCREPANCY.name)
+    runs, cases = [RECONCILIATION.parse(subject) for subject, _ in opened], [count for _, count in opened]
+    return [
+        Reading(f"reconciliation_{name}", {"source": source}, float(value))
+        for source, gap, discrepancies, last_run_at in await connection.fetch(_OPEN_GAPS, runs, cases)
+        for name, value in (("gap", gap), ("discrepancies", discrepancies), ("age_seconds", _age(now, last_run_at)))
+    ]
