@@ -65,3 +65,9 @@ class Guide:
             "/v1/transfers", {"source": cash["id"], "destination": customer["account_id"], "amount": amount}
         )
         return customer
+
+    async def set_fault(self, target: str, fault: str) -> None:
+        await self._send("POST", "/sandbox/faults", {"target": target, "fault": fault}, None, expect=201)
+
+    async def clear_faults(self) -> None:
+        await self._send("DELETE", "/sandbox/faults", None, None, expect=204)
