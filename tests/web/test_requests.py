@@ -80,7 +80,10 @@ async def test_a_body_past_the_limit_is_refused_whether_or_not_it_declares_its_l
     padded = b'{"name": "Ana"' + b" " * 250_000 + b"}"
     for wrap in (bytes, in_chunks):
         assert (await bank.post("/v1/accounts", data=wrap(padded))).status == 201
-        assert (await bank.post("/v1/accounts", data=wrap(padded + b" " * 20_000))).problem == (413, "body_too_large")
+        assert (await bank.post("/v1/accounts", data=wrap(padded + b" " * 20_000_000))).problem == (
+            413,
+            "body_too_large",
+        )
 
 
 async def test_large_bodies_share_a_bounded_allowance_which_small_ones_never_need(database_url, monkeypatch):

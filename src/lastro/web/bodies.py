@@ -1,6 +1,8 @@
 """Reading request bodies within bounds: each route's own, and one for all large bodies together."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 from granian.rsgi import Headers, RSGIProtocolClosed, RSGIReadError
@@ -10,6 +12,7 @@ from lastro.values.errors import BodyTooLarge, InvalidRequest, Unavailable
 BYTES_IN_FLIGHT = 32 * 1024 * 1024
 _FREE_BYTES = 8192
 _UPLOAD_TIMEOUT_SECONDS = 60
+_DISCARD_SECONDS = 0.5
 
 
 class Bodies:
@@ -30,12 +33,14 @@ class Bodies:
 
     async def _read_large(self, connection: Any, length: int | None, limit: int) -> bytes:
         too_large = BodyTooLarge(f"The body of this request may have at most {limit} bytes.")
+        chunks = aiter(connection.reader())
         if length and length > limit:
+            await _discard(chunks)
             raise too_large
         body = bytearray()
         try:
             async with asyncio.timeout(_UPLOAD_TIMEOUT_SECONDS):
-                async for chunk in connection.reader():
+                async for chunk in chunks:
                     cost = _cost(len(body) + len(chunk)) - _cost(len(body))
                     if len(body) + len(chunk) > limit:
                         raise too_large
@@ -45,6 +50,8 @@ class Bodies:
                     body += chunk
         except BaseException as error:
             self.release(body)
+            if isinstance(error, BodyTooLarge | Unavailable):
+                await _discard(chunks)
             if isinstance(error, TimeoutError):
                 raise InvalidRequest(f"The body did not arrive within {_UPLOAD_TIMEOUT_SECONDS} seconds.") from None
             raise
@@ -56,3 +63,11 @@ class Bodies:
 
 def _cost(size: int) -> int:
     return max(0, size - _FREE_BYTES)
+
+
+async def _discard(chunks: AsyncIterator[bytes]) -> None:
+    """Closing on unread data resets the connection, and a client that is still sending would never see the answer."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DISCARD_SECONDS):
+            async for _ in chunks:
+                pass
