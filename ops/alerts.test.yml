@@ -71,10 +71,12 @@ tests:
               runbook: docs/monitoring.md#lastrocommitoutcomeunknown
       - {alertname: LastroCommitOutcomeUnknown, eval_time: 20m, exp_alerts: []}
 
-  - name: an unknown payment pages, and an unknown webhook does not
+  - name: an unknown refund and an unanswered Pix page, and a webhook or a waiting charge does not
     interval: 1m
     input_series:
-      - series: 'lastro_flow_oldest_seconds{state="unknown",rail="pix",dependency="pix:spi"}'
+      - series: 'lastro_flow_oldest_seconds{state="unknown",rail="charges",dependency="refund:stripe"}'
+        values: "0+60x10"
+      - series: 'lastro_flow_oldest_seconds{state="scheduled",rail="pix",dependency="pix"}'
         values: "0+60x10"
       - series: 'lastro_flow_oldest_seconds{state="unknown",rail="other",dependency="webhook"}'
         values: "0+60x10"
@@ -85,9 +87,13 @@ tests:
       - alertname: LastroPaymentOutcomeUnknown
         eval_time: 9m
         exp_alerts:
-          - exp_labels: {severity: page, rail: pix, dependency: "pix:spi"}
+          - exp_labels: {severity: page, rail: charges, dependency: "refund:stripe"}
             exp_annotations:
-              summary: "Nobody knows what pix:spi did with a payment."
+              summary: "Nobody knows what refund:stripe did with a payment."
+              runbook: docs/monitoring.md#lastropaymentoutcomeunknown
+          - exp_labels: {severity: page, rail: pix, dependency: "pix"}
+            exp_annotations:
+              summary: "Nobody knows what pix did with a payment."
               runbook: docs/monitoring.md#lastropaymentoutcomeunknown
 
   - name: one server down is a ticket, and all of them a page
@@ -316,9 +322,9 @@ tests:
   - name: silence from a dependency pages, and its refusals do not
     interval: 1m
     input_series:
-      - series: 'lastro_attempts_total{process="p",rail="pix",dependency="pix:spi",outcome="unknown"}'
+      - series: 'lastro_attempts_total{process="p",rail="pix",dependency="pix",outcome="unknown"}'
         values: "0+9x30"
-      - series: 'lastro_attempts_total{process="p",rail="pix",dependency="pix:spi",outcome="succeeded"}'
+      - series: 'lastro_attempts_total{process="p",rail="pix",dependency="pix",outcome="succeeded"}'
         values: "0+1x30"
       - series: 'lastro_attempts_total{process="p",rail="charges",dependency="charge:stripe",outcome="refused"}'
         values: "0+9x30"
@@ -330,9 +336,9 @@ tests:
       - alertname: LastroDependencyFailing
         eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: page, rail: pix, dependency: "pix:spi"}
+          - exp_labels: {severity: page, rail: pix, dependency: "pix"}
             exp_annotations:
-              summary: "Most calls to pix:spi get no sound answer."
+              summary: "Most calls to pix get no sound answer."
               runbook: docs/monitoring.md#lastrodependencyfailing
 
   - name: overdue flows

@@ -78,9 +78,12 @@ groups:
         annotations:
           summary: "A commit got no answer from the database."
           runbook: docs/monitoring.md#lastrocommitoutcomeunknown
+      # A charge may wait days for its payer. A Pix ends within a minute, even if the SPI took it and said no more.
       - alert: LastroPaymentOutcomeUnknown
         expr: |
-          max by (rail, dependency) (lastro_flow_oldest_seconds{state="unknown", rail!~"other|onboarding"}) > 300
+          max by (rail, dependency) (
+            lastro_flow_oldest_seconds{state="unknown", dependency=~"(charge|refund):.*"}
+            or lastro_flow_oldest_seconds{dependency="pix"}) > 300
         for: 2m
         labels: {severity: page}
         annotations:
@@ -175,7 +178,7 @@ groups:
       - alert: LastroDependencyFailing
         expr: |
           sum by (rail, dependency) (
-            dependency:lastro_attempts:rate5m{dependency!="webhook", outcome=~"not_executed|unknown"})
+            dependency:lastro_attempts:rate5m{dependency!~".*webhook", outcome=~"not_executed|unknown"})
           / sum by (rail, dependency) (dependency:lastro_attempts:rate5m) > 0.5
         for: 5m
         labels: {severity: page}
@@ -183,7 +186,7 @@ groups:
           summary: "Most calls to {{ $labels.dependency }} get no sound answer."
           runbook: docs/monitoring.md#lastrodependencyfailing
       - alert: LastroFlowsOverdue
-        expr: max by (rail, dependency) (lastro_flow_overdue_seconds{dependency!="webhook"}) > 120
+        expr: max by (rail, dependency) (lastro_flow_overdue_seconds{dependency!~".*webhook"}) > 120
         for: 5m
         labels: {severity: page}
         annotations:

@@ -6,6 +6,7 @@ from lastro.access.keyring import Keyring
 from lastro.app import BOOKS, CONTEXTS
 from lastro.flows.model import FLOWS, FlowKind, Outcome, Report, new_flow
 from lastro.flows.runner import Runner
+from lastro.flows.service import ClaimDue, Room
 from lastro.ledger import views
 from lastro.monitoring import invariant, routes
 from lastro.reconciliation.model import Line, compare
@@ -241,5 +242,23 @@ async def test_a_flow_is_due_then_running_then_scheduled_or_unknown(database_url
         outcomes.put_nowait(Outcome.UNKNOWN)
         await bank.inside.get(Runner).start_due()
         now = await reaches("unknown")
-        assert 2200 <= now("flow_oldest_seconds", state="unknown") < 2300
+        assert now("flow_oldest_seconds", state="unknown") < 100
         assert now("attempts_total", outcome="pending") == now("attempts_total", outcome="unknown") == 1
+
+        async def attempt_finds(outcome):
+            await bank.advance_clock(2000)
+            outcomes.put_nowait(outcome)
+            await bank.inside.get(Runner).start_due()
+            await eventually(lambda: bank.database.fetchval("select not leased from flows"))
+
+        await attempt_finds(Outcome.NOT_EXECUTED)
+        assert 2000 <= (await reaches("unknown"))("flow_oldest_seconds", state="unknown") < 2100
+        await attempt_finds(Outcome.PENDING)
+        assert 6200 <= (await reaches("scheduled"))("flow_oldest_seconds", state="scheduled") < 6300
+        await bank.advance_clock(2000)
+        await bank.shard.writer.run(ClaimDue({"errand:shop": Room(1, 100)}))  # by a holder that then dies
+        await reaches("running")
+        await bank.advance_clock(200)
+        await reaches("unknown")
+        await bank.shard.writer.run(ClaimDue({"errand:shop": Room(1, 100)}))
+        assert 100 <= (await reaches("unknown"))("flow_oldest_seconds", state="unknown") < 200

@@ -29,7 +29,7 @@ DOCS = (ROOT / "docs" / "monitoring.md").read_text()
 
 @pytest.fixture
 def promtool():
-    path = os.pathsep.join([f"{sys.prefix}/prometheus/bin", os.environ["PATH"]])
+    path = os.pathsep.join([f"{sys.prefix}/bin", os.environ["PATH"]])
     program = shutil.which("promtool", path=path) or pytest.skip("promtool is not installed")
 
     async def succeed(*arguments, **options):

@@ -102,10 +102,11 @@ class Begin(Command[None]):
 
 class End(Command[None]):
     key: str
+    loads: bool
 
     @classmethod
     async def load(cls, draft, commands):
-        await draft.load(FLOWS, [command.key for command in commands])
+        await draft.load(FLOWS, [command.key for command in commands if command.loads])
 
     def decide(self, draft):
         draft.delete(FLOWS, self.key)
@@ -130,7 +131,7 @@ async def test_answers_that_come_together_by_another_way_each_join_their_own_tra
         for trace in traces:
             with writer.tracer.request("POST", "/errands", "other", f"00-{trace}-{CALLER}-01"):
                 await writer.run(Begin(trace))
-        await writer.run(EndAll([End(trace) for trace in traces]))
+        await writer.run(EndAll([End(trace, loads=trace == traces[0]) for trace in traces]))
     for trace in traces:
         names = sorted(span.name for span in collector.spans if span.trace == trace)
         assert names == ["POST /errands", "commit", "commit", "tests.Begin", "tests.End"]

@@ -45,6 +45,8 @@ class Flow(msgspec.Struct, frozen=True, gc=False):
     leased: bool
     dependency: str
     first_due_at: datetime | None = None
+    unknown_since: datetime | None = None
+    """When an attempt went unanswered, if none has had an answer since. Only for monitoring."""
     traceparent: str | None = None
     """The trace that its attempts continue. The tracer sets it, if there is one."""
 

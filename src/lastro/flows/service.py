@@ -48,6 +48,7 @@ class ClaimDue(Command[list[Flow]]):
                     leased=True,
                     attempts=flow.attempts + 1,
                     unknown_sends=flow.unknown_sends + 1,
+                    unknown_since=flow.unknown_since or (flow.due_at if flow.leased else None),  # a lease ran out
                 )
                 draft.put(FLOWS, flow)
                 claimed.append(flow)
@@ -66,8 +67,11 @@ class RecordReport(Command[None]):
 
     def decide(self, draft: Draft) -> None:
         if flow := draft.get(FLOWS, self.claimed.key):
-            if self.report.outcome != Outcome.UNKNOWN:
-                flow = replace(flow, unknown_sends=max(0, flow.unknown_sends - 1))
+            if self.report.outcome == Outcome.UNKNOWN:
+                flow = replace(flow, unknown_since=flow.unknown_since or draft.now)
+            else:
+                unknown_since = flow.unknown_since if self.report.outcome == Outcome.NOT_EXECUTED else None
+                flow = replace(flow, unknown_sends=max(0, flow.unknown_sends - 1), unknown_since=unknown_since)
             if flow.attempts == self.claimed.attempts:
                 flow = replace(flow, leased=False, due_at=draft.now + timedelta(seconds=self.retry_seconds))
             draft.put(FLOWS, flow)

@@ -56,7 +56,7 @@ FAMILIES = {
     "follower_lag_positions": Family(Kind.GAUGE, "Positions that a consumer of the log has yet to read."),
     "follower_lag_seconds": Family(Kind.GAUGE, "Age of the first commit that a consumer has yet to read."),
     "flows": Family(Kind.GAUGE, "Unfinished flows."),
-    "flow_oldest_seconds": Family(Kind.GAUGE, "Time since the oldest flow in a state first fell due."),
+    "flow_oldest_seconds": Family(Kind.GAUGE, "Time since the oldest flow first fell due, or became unknown."),
     "flow_overdue_seconds": Family(Kind.GAUGE, "The longest that a due attempt has been waiting to start."),
     "open_cases": Family(Kind.GAUGE, "Cases that wait for a person."),
     "case_oldest_seconds": Family(Kind.GAUGE, "Age of the oldest open case."),

@@ -15,12 +15,13 @@ from lastro.storage.log import commit_holding, read_head
 FLOW_STATES = ("scheduled", "due", "running", "unknown")
 _WEBHOOKS_FOLLOWER = "webhooks"
 
-# The attempt under way counts among the unknown sends, but is no cause for doubt until its lease runs out.
+# A lease that has run out is an attempt that nobody reported on.
 _FLOWS = """
     select dependency,
-           case when unknown_sends > (leased and due_at > $1)::int then 'unknown'
+           case when unknown_since is not null or (leased and due_at <= $1) then 'unknown'
                 when due_at <= $1 then 'due' when leased then 'running' else 'scheduled' end,
-           count(*), min(coalesce(first_due_at, due_at)), min(due_at)
+           count(*), min(coalesce(first_due_at, due_at)), min(due_at),
+           min(coalesce(unknown_since, case when leased then due_at end))
     from flows group by 1, 2
 """
 _OPEN_CASES = "select kind, count(*), min(created_at) from cases where status = 'open' group by kind order by kind"
@@ -75,10 +76,11 @@ async def _followers(connection: Connection, now: datetime, head: int) -> list[R
 async def _flows(connection: Connection, now: datetime, labels: FlowLabels) -> list[Reading]:
     counts = Counter[tuple[str, str]]()
     oldest, overdue = defaultdict[tuple[str, str], float](float), defaultdict[str, float](float)
-    for full_name, state, count, first_due_at, due_at in await connection.fetch(_FLOWS, now):
+    for full_name, state, count, first_due_at, due_at, unknown_since in await connection.fetch(_FLOWS, now):
         dependency = dependency_label(full_name)
         counts[dependency, state] += count
-        oldest[dependency, state] = max(oldest[dependency, state], _age(now, first_due_at))
+        age = _age(now, unknown_since if state == "unknown" else first_due_at)
+        oldest[dependency, state] = max(oldest[dependency, state], age)
         overdue[dependency] = max(overdue[dependency], _age(now, due_at))
     readings = []
     for dependency in sorted(overdue):

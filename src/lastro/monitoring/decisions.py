@@ -5,14 +5,14 @@ tracing starts, in the way that OpenTelemetry's instrumentors wrap a library.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import isfunction
 from typing import Any
 
-from lastro.flows.model import FLOWS
+from lastro.flows.model import FLOWS, Flow
 from lastro.monitoring.labels import name_of
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
@@ -26,14 +26,23 @@ class Decided:
     end_ns: int = 0
     inner: list["Decided"] = field(default_factory=list)
     events: list[str] = field(default_factory=list)
-    ended_traces: set[str] = field(default_factory=set)
-    """The trace contexts of the flows that it ended."""
+    ended: dict[str, Flow | None] = field(default_factory=dict)
+    """The flows that it ended, by key. None is one that it never loaded."""
     problem: str | None = None
     """A code or a class's name. Never a message, which may quote a row."""
 
     @property
     def name(self) -> str:
         return name_of(type(self.command))
+
+    @property
+    def ended_traces(self) -> set[str]:
+        return {flow.traceparent for flow in self.ended.values() if flow and flow.traceparent}
+
+    def learn(self, stored: Mapping[str, Flow]) -> None:
+        self.ended = {key: flow or stored.get(key) for key, flow in self.ended.items()}
+        for inner in self.inner:
+            inner.learn(stored)
 
 
 # A decision never waits, so there is one stack of them however many banks the process has.
@@ -53,11 +62,8 @@ def noting(draft: Draft, command: Command[Any]) -> Iterator[Decided]:
         raise
     else:
         decided.events = [event.type for event in draft.events_since(mark)]
-        decided.ended_traces = {
-            flow.traceparent
-            for key, flow in draft.replaced_since(mark, FLOWS).items()
-            if flow and flow.traceparent and not draft.get(FLOWS, key)
-        }
+        changed = draft.replaced_since(mark, FLOWS)
+        decided.ended = {key: before for key, before in changed.items() if not draft.get(FLOWS, key)}
     finally:
         decided.end_ns = time.time_ns()
         _deciding.pop()

@@ -13,8 +13,9 @@ def name_of(command: type) -> str:
 
 
 def dependency_label(dependency: str) -> str:
-    """Webhooks share one label, since there may be any number of them."""
-    return DELIVERY_FLOW if kind_of(dependency) == DELIVERY_FLOW else dependency
+    """Each kind of webhook has one label, since there may be any number of receivers."""
+    kind = kind_of(dependency)
+    return kind if kind.endswith(DELIVERY_FLOW) else dependency
 
 
 class FlowLabels:

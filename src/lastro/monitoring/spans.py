@@ -66,6 +66,7 @@ class OtlpTracer:
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("lastro")
         self._tickets: dict[int, _Ticket] = {}
+        self._with_unread_flows: list[Decided] = []
         watch_decisions()
 
     def close(self) -> None:
@@ -100,15 +101,23 @@ class OtlpTracer:
         with noting(draft, command) as decided:
             outcome = settle(draft, command)
         ticket.decided[id(command)] = decided
-        # A flow goes on with the trace of its caller, or else of the one flow whose end started it.
-        inherited = next(iter(decided.ended_traces)) if len(decided.ended_traces) == 1 else None
+        if None in decided.ended.values():
+            self._with_unread_flows.append(decided)
         for key, before in draft.replaced_since(mark, FLOWS).items():
             flow = draft.get(FLOWS, key)
-            if flow and not flow.traceparent:
-                own = _traceparent(ticket.commit) if ticket.commit and not before else None
-                if traceparent := (before.traceparent if before else own or inherited):
+            if flow and not flow.traceparent:  # a flow that is started again keeps its trace
+                traceparent = before.traceparent if before else ticket.commit and _traceparent(ticket.commit)
+                if traceparent:
                     draft.put(FLOWS, replace(flow, traceparent=traceparent))
         return outcome
+
+    async def before_write(self, draft: Draft) -> None:
+        """A command need not load a flow to end it, and then only the stored row knows its trace."""
+        decisions, self._with_unread_flows = self._with_unread_flows, []
+        if decisions:
+            stored = await FLOWS.by_key(draft.connection, {key for decided in decisions for key in decided.ended})
+            for decided in decisions:
+                decided.learn(stored)
 
     @contextmanager
     def _current(

@@ -168,6 +168,8 @@ class Committer:
                 statement = self._bulk_writes.statement(writes)
                 if writing:
                     await writing
+                if self.tracer:
+                    await self.tracer.before_write(draft)
                 writing = asyncio.ensure_future(connection.execute(*statement))
                 await asyncio.sleep(0)  # sends it
         if not all(map(draft.rows[IDEMPOTENCY_KEYS].get, presumed)):

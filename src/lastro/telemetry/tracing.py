@@ -22,3 +22,6 @@ class Tracer(Protocol):
 
     def settle(self, draft: Any, command: Any) -> Any:
         """Stands in for the writer's own `settle`."""
+
+    async def before_write(self, draft: Any) -> None:
+        """The last chance to read the rows that the decisions so far will replace."""

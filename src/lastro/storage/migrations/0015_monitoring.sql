@@ -1,5 +1,6 @@
 alter table flows
     add column first_due_at timestamptz, -- what its age counts from
+    add column unknown_since timestamptz,
     add column traceparent text; -- the W3C trace context of what started it
 
 -- What each process last said of itself. Unlogged: every row is written again within seconds, and a report must never
