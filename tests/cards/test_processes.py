@@ -2,9 +2,9 @@
 
 import asyncio
 import json
-import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,7 @@ from tests.cards.network import be_patient, connected, issue, message, port_of, 
 from tests.support.processes import lastro, run
 
 PURCHASES = "/sandbox/card-network/purchases"
+NODE_MODULES = Path(sys.prefix, "npm", "node_modules")
 
 
 async def test_a_day_with_a_kill_leaves_sound_books_and_no_card_number_anywhere(servers, tmp_path):
@@ -70,9 +71,16 @@ async def test_a_day_with_a_kill_leaves_sound_books_and_no_card_number_anywhere(
     assert "_failed" not in logs.read_text() + server.log.read_text()
 
 
-@pytest.mark.skipif("NODE_PATH" not in os.environ, reason="NODE_PATH names no folder with the npm package iso_8583")
+@pytest.mark.skipif(not (NODE_MODULES / "iso_8583").is_dir(), reason="needs the npm package iso_8583")
 async def test_an_independent_client_buys_and_reverses(bank, card):
     for step, mti, held in ("purchase", "0110", 42_00), ("reversal", "0430", 0):
-        finished = await run("node", Path(__file__).with_name("outside_client.js"), str(port_of(bank)), card.pan, step)
+        finished = await run(
+            "node",
+            Path(__file__).with_name("outside_client.js"),
+            str(port_of(bank)),
+            card.pan,
+            step,
+            env={"NODE_PATH": str(NODE_MODULES)},
+        )
         reply = json.loads(finished.output)
         assert (reply["0"], reply["39"], await bank.balance(card.account)) == (mti, "00", (1000_00, held))

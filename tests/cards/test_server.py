@@ -9,6 +9,7 @@ import trustme
 
 from lastro.cards.iso import codec
 from lastro.cards.iso.server import serving_iso
+from lastro.cards.vault import Vault
 from lastro.storage.committer import WRITER_LOCK
 from lastro.storage.connections import connect
 from lastro.values.errors import OutcomeUnknown, SetupError
@@ -87,6 +88,27 @@ async def test_a_request_that_expires_in_the_queue_gets_91_and_is_decided_afresh
     assert [await line.code(one) for one in (purchases[1], purchases[0], reversal(purchases[0]))] == ["91", "00", "00"]
 
 
+async def test_slow_look_ups_do_not_stretch_the_deadline(bank, line, card, monkeypatch):
+    vault, purchase = bank.inside.get(Vault), message(card, 1_00)
+    identify = vault.identify
+
+    async def slowly(secrets):
+        await asyncio.sleep(0.35)
+        return await identify(secrets)
+
+    await bank.patch("/v1/card-program", {"deadline_ms": 300})
+    monkeypatch.setattr(vault, "identify", slowly)
+    assert (await line.code(purchase), await states(bank, card)) == ("91", [])
+    await be_patient(bank)
+    assert await line.code(repeat(purchase)) == "00"
+
+
+async def test_late_scoring_leaves_time_to_decide_a_small_purchase(bank, line, card, monkeypatch):
+    await bank.patch("/v1/card-program", {"deadline_ms": 2500})
+    monkeypatch.setattr("lastro.risk.spending._score", lambda *_: asyncio.Event().wait())
+    assert await asyncio.gather(line.code(message(card, 1_00)), line.code(message(card, 51_00))) == ["00", "91"]
+
+
 async def test_once_in_a_commit_only_the_committed_answer_is_sent(bank, line, card):
     await bank.patch("/v1/card-program", {"deadline_ms": 1000})
     holder, purchase = await connect(bank.database_url), message(card, 1_00)
@@ -120,26 +142,36 @@ async def test_outside_the_sandbox_the_line_needs_mutual_tls_and_a_sign_on(live_
     for blob, file in zip((own.cert_chain_pems[0], own.private_key_pem, authority.cert_pem), files, strict=True):
         blob.write_to_path(file)
 
-    async def codes(certificate, *messages):
+    def presenting(certificate):
         context = ssl.create_default_context(cafile=files[2])
         if certificate:
             certificate.configure_cert(context)
-        async with connected(port, ssl=context) as line:
+        return context
+
+    async def codes(certificate, *messages):
+        async with connected(port, ssl=presenting(certificate)) as line:
             async with asyncio.timeout(20):
                 return [await line.code(one) for one in messages]
 
     assert "card_issuer" not in live_bank.inside.simulator_urls
     with pytest.raises(SetupError, match="mutual TLS"):
         await serving_iso(live_bank.inside, Listener(iso_port=port, tls_cert=files[0], tls_key=files[1])).__aenter__()
-    await live_bank.patch("/v1/card-program", {"network_name": "network.example", "deadline_ms": 30_000})
     listener = Listener(iso_port=port, tls_cert=files[0], tls_key=files[1], tls_client_ca=files[2])
     async with serving_iso(live_bank.inside, listener):
         ask, sign_on, sign_off = message(STRANGER, 1), ECHO | {"70": "001"}, ECHO | {"70": "002"}
         network = authority.issue_cert("network.example")
+        with pytest.raises(ConnectionError):  # until it has a name, nothing tells the network from an API client
+            await codes(network, ECHO)
+        await live_bank.patch("/v1/card-program", {"network_name": "Network.example", "deadline_ms": 30_000})
         assert await codes(network, ask, sign_on, ask, sign_off, ask) == ["91", "00", "14", "00", "91"]
         for certificate in None, trustme.CA().issue_cert("network.example"), authority.issue_cert("app.example"):
             with pytest.raises((ConnectionError, ssl.SSLError)):
                 await codes(certificate, ECHO)
+        async with connected(port, ssl=presenting(network)) as line:
+            assert await line.code(ECHO) == "00"
+            await live_bank.patch("/v1/card-program", {"network_name": "another.example"})
+            with pytest.raises(ConnectionError):
+                await line.code(ECHO)
         with pytest.raises(SetupError, match="in use"):
             await serving_iso(live_bank.inside, listener).__aenter__()
 

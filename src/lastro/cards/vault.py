@@ -135,6 +135,10 @@ class Vault:
                     raise Unavailable from None
         return self._keys
 
+    async def warm_up(self) -> None:
+        async with self._shard.connection() as connection:
+            await _by_digest(connection, [])
+
     async def identify(self, given: Secrets) -> Identity | None:
         if given.pan:
             return await self._shard.read(_by_digest, (await self.keys()).digest(given.pan))

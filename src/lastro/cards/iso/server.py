@@ -3,9 +3,9 @@
 import asyncio
 import errno
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import cast
+from typing import Any, cast
 
 from lastro.cards.codes import CardReason
 from lastro.cards.iso import codec
@@ -24,13 +24,20 @@ MOST_CONNECTIONS = 1024
 FRAME_SECONDS = 30
 _DRAIN_SECONDS = 5
 _SIGN_ON, _SIGN_OFF, _ECHO = "001", "002", "301"
+_NO_NAME = "Set `network_name` with PATCH /v1/card-program, to the name in the network's certificate."
+
+
+def _names_in(certificate: Mapping[str, Any]) -> set[str]:
+    names = [value for part in certificate["subject"] for key, value in part if key == "commonName"]
+    names += [value for kind, value in certificate.get("subjectAltName", ()) if kind != "DirName"]
+    return {name.lower() for name in names}
 
 
 class _Link(asyncio.Protocol):
     def __init__(self, bank: Bank, links: set["_Link"], tasks: set[asyncio.Task[None]]) -> None:
         self._desk, self._programs = bank.get(Desk), bank.get(Programs)
         self._links, self._tasks = links, tasks
-        self._needs_sign_on = not bank.settings.sandbox
+        self._is_live = not bank.settings.sandbox
         self._signed_on = False
         self._received = b""
         self._replies: list[bytes] = []
@@ -41,18 +48,25 @@ class _Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
-        self._is_tls = transport.get_extra_info("peercert") is not None
+        self._certificate = transport.get_extra_info("peercert")
         self._links.add(self)
-        if len(self._links) > MOST_CONNECTIONS or not self._is_the_network():
-            log.warning("iso_connection_refused")
-            self.abort()
+        self._admit()
 
-    def _is_the_network(self) -> bool:
-        name, certificate = self._programs.current.network_name, self._transport.get_extra_info("peercert")
-        if not (name and certificate):
-            return True
-        common_names = [value for part in certificate["subject"] for key, value in part if key == "commonName"]
-        return name in (*common_names, *(value for _, value in certificate.get("subjectAltName", ())))
+    def _admit(self) -> None:
+        self._admitted_as = self._programs.current.network_name
+        if cause := self._refusal(self._admitted_as):
+            log.warning("iso_connection_refused", cause=cause)
+            self.end()
+
+    def _refusal(self, name: str | None) -> str | None:
+        """The same authority signs the API's clients, so its signature alone does not make anyone the network."""
+        if len(self._links) > MOST_CONNECTIONS:
+            return f"There are {MOST_CONNECTIONS} connections already."
+        if not name:
+            return _NO_NAME if self._is_live else None
+        if not (self._certificate or self._is_live):
+            return None
+        return None if name.lower() in _names_in(self._certificate) else "Its certificate lacks the `network_name`."
 
     def connection_lost(self, error: Exception | None) -> None:
         self._links.discard(self)
@@ -68,7 +82,7 @@ class _Link(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         self.end()
-        return not self._is_tls  # which cannot be half closed
+        return not self._certificate  # TLS cannot be half closed
 
     def end(self) -> None:
         """Reads no more, and closes once what was read is answered."""
@@ -80,6 +94,8 @@ class _Link(asyncio.Protocol):
         self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
+        if self._programs.current.network_name != self._admitted_as:
+            self._admit()
         received, at = self._received + data, 0
         while not self._ending and len(received) >= at + 2:
             length = int.from_bytes(received[at : at + 2])
@@ -126,7 +142,7 @@ class _Link(asyncio.Protocol):
         answer: Answer | None = Answer(CardReason.UNAVAILABLE)
         try:
             message, secrets = codec.read_message(fields)
-            if self._signed_on or not self._needs_sign_on or message.type not in REQUESTS:
+            if self._signed_on or not self._is_live or message.type not in REQUESTS:
                 answer = await self._desk.answer(message, secrets)
         except codec.FormatError:
             answer = Answer(CardReason.FORMAT_ERROR)
@@ -201,6 +217,8 @@ async def serving_iso(bank: Bank, listener: Listener) -> AsyncIterator[None]:
         if listener.iso_port is not None:
             tls = _tls(listener, sandbox=bank.settings.sandbox)
             await bank.get(Desk).warm_up()
+            if not (bank.settings.sandbox or bank.get(Programs).current.network_name):
+                log.warning("iso_closed", cause=_NO_NAME)
             port = await stack.enter_async_context(listening(bank, str(listener.host), listener.iso_port, tls))
             log.info("iso_listening", id=port)
         if bank.settings.sandbox:  # the network simulator has a line of its own, whatever the options

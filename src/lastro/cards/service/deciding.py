@@ -44,7 +44,7 @@ class DecideMessage(Command[Answer]):
     cvv_is_wrong: bool = False
     authorise: Authorise | None = None
     only_repeats: bool = False
-    """The rail is switched off, so nothing new is decided."""
+    """The rail is switched off, or the look-ups ran out of time, so nothing new is decided."""
     is_in_commit: bool = False
     is_abandoned: bool = False
     """It was told 91 while it waited, so it must leave no trace."""

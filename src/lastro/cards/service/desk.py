@@ -13,16 +13,16 @@ from lastro.cards.service.deciding import DecideMessage
 from lastro.cards.service.money import read_settlement_account
 from lastro.cards.service.program import Programs
 from lastro.cards.store import MESSAGES
-from lastro.cards.vault import PAN_LENGTH, Identity, Vault
+from lastro.cards.vault import Identity, Vault
 from lastro.storage.idempotency import Claim, Claims, Replay
 from lastro.storage.writer import Priority
 from lastro.values.errors import Problem, Unavailable
 from lastro.web.calls import Call
 from lastro.web.context import Bank
 
-_LOOK_UP_DEADLINES = 5
-"""Look-ups may have to open a connection first, so they are given up on only after several deadlines."""
-_LEAST_SHARE_IN_QUEUE = 0.5
+_WARM_CONNECTIONS = 4
+_SHARE_FOR_SCORING = 0.8
+"""Of what is left of the deadline. The rest lets a small purchase be decided without its score."""
 
 
 class Desk:
@@ -35,27 +35,33 @@ class Desk:
         self._under_way: dict[str, tuple[DecideMessage, asyncio.Future[list[Answer | Replay | Problem]]]] = {}
 
     async def warm_up(self) -> None:
-        await self._vault.identify(Secrets(pan="0" * PAN_LENGTH))
+        """The first request has the same deadline as any other, with no time to make keys or open connections."""
+        await self._programs.refresh()
+        await self._vault.keys()
+        await asyncio.gather(*(self._vault.warm_up() for _ in range(_WARM_CONNECTIONS)))
 
     async def answer(self, message: Message, secrets: Secrets, call: Call | None = None) -> Answer:
         """Raises Unavailable if nothing was recorded, and OutcomeUnknown if there is no telling."""
-        started, program = time.monotonic(), self._programs.current
-        deadline_seconds = program.deadline_ms / 1000 if message.type in REQUESTS else None
+        program, command = self._programs.current, None
+        seconds = program.deadline_ms / 1000 if message.type in REQUESTS else None
+        deadline = seconds and time.monotonic() + seconds
         try:
-            async with asyncio.timeout(deadline_seconds and deadline_seconds * _LOOK_UP_DEADLINES):
+            async with asyncio.timeout(seconds):
                 identity = await self._vault.identify(secrets)
                 if identity is None:
                     return Answer(CardReason.UNKNOWN_CARD)
                 command = DecideMessage(self._keyring, program, identity, message)
-                if deadline_seconds:
-                    await self._prepare(command, secrets)
+                if deadline:
+                    await self._prepare(command, secrets, deadline)
         except TimeoutError:
-            raise Unavailable from None
+            if command is None:
+                raise Unavailable from None
+            command.only_repeats = True
+        identity = command.identity
         if call and call.claim:
             command.claim = self._without_secrets(call.claim, identity, message)
-        if deadline_seconds:
-            left_seconds = deadline_seconds - (time.monotonic() - started)
-            outcome = await self._within(command, max(left_seconds, deadline_seconds * _LEAST_SHARE_IN_QUEUE))
+        if deadline:
+            outcome = await self._within(command, deadline)
         else:
             [outcome] = await self._writer.submit([command], priority=Priority.URGENT)
         if isinstance(outcome, Problem):
@@ -69,7 +75,7 @@ class Desk:
             call.took_effect = True
         return outcome
 
-    async def _prepare(self, command: DecideMessage, secrets: Secrets) -> None:
+    async def _prepare(self, command: DecideMessage, secrets: Secrets, deadline: float) -> None:
         identity = command.identity
         command.cvv_is_wrong = await self._vault.cvv_is_wrong(secrets, identity)
         try:
@@ -81,19 +87,28 @@ class Desk:
             async with self._bank.shard.connection() as connection:
                 self._settlement = await read_settlement_account(connection) or 0
         command.authorise = await risk.assess(
-            self._bank, command.program, command.message, account=identity.account, settlement=self._settlement
+            self._bank,
+            command.program,
+            command.message,
+            account=identity.account,
+            settlement=self._settlement,
+            seconds=(deadline - time.monotonic()) * _SHARE_FOR_SCORING,
         )
 
     def _without_secrets(self, claim: Claim, identity: Identity, message: Message) -> Claim:
         """The request's own fingerprint covers the security code, of which not even a digest may be stored."""
         return Claim(claim.key, self._bank.get(Claims).claim("", "", (identity.card, message)).fingerprint)
 
-    async def _within(self, command: DecideMessage, seconds: float) -> Answer | Replay | Problem:
+    async def _within(self, command: DecideMessage, deadline: float) -> Answer | Replay | Problem:
         """The writer drops what has expired only when it is free again, and the network cannot wait for that."""
         key = command.message.key(command.identity.card)
         # A repeat must not be told 91 while its first copy is on the way to an approval.
         while (twin := self._under_way.get(key)) and not twin[1].done():
             await asyncio.wait([twin[1]])
+            if twin[0].is_in_commit:
+                deadline = time.monotonic() + command.program.deadline_ms / 1000
+        if (seconds := deadline - time.monotonic()) <= 0:
+            return Unavailable()
         outcomes = self._writer.submit([command], priority=Priority.URGENT, timeout_seconds=seconds)
         self._under_way[key] = mine = command, outcomes
         timer = asyncio.get_running_loop().call_later(seconds, _abandon, *mine)

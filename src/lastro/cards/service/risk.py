@@ -14,7 +14,9 @@ from lastro.storage.texts import TEXTS
 from lastro.web.context import Bank
 
 
-async def assess(bank: Bank, program: Program, message: Message, *, account: int, settlement: int) -> Authorise | None:
+async def assess(
+    bank: Bank, program: Program, message: Message, *, account: int, settlement: int, seconds: float
+) -> Authorise | None:
     """None for a message that spends nothing."""
     if message.kind not in (Kind.PURCHASE, Kind.CASH) or not message.amount:
         return None
@@ -29,7 +31,7 @@ async def assess(bank: Bank, program: Program, message: Message, *, account: int
         hold_seconds=int(program.hold_time(message.category).total_seconds()),
         posts_at_once=message.type in POSTING,
     )
-    return await spending.assess(bank, spend, deadline_seconds=program.deadline_ms / 1000)
+    return await spending.assess(bank, spend, deadline_seconds=seconds)
 
 
 def judge(draft: Draft, authorise: Authorise, authorization: Authorization, amount: int) -> Authorization | CardReason:

@@ -22,9 +22,10 @@ SOURCE = "card_network"
 
 # What the ledger really holds for each record: its entry, the second of its transaction, and what was posted online.
 # A record that this file repeats from another is compared together with its first appearance.
+# The account is no condition: the planner would then walk all its entries for each record.
 _RECORDS = """
     select file = $1, record_id, amount, flag is not distinct from 'duplicate', covered + coalesce(
-        (select amount from entries where position = transaction + 1 and account = $2), 0)
+        (select case account when $2 then amount end from entries where position = transaction + 1), 0)
     from card_clearings
     where number = any(array(
         select number from card_clearings where file = $1
