@@ -9,11 +9,13 @@ from lastro.risk.trees import LEAF, Forest, Node
 from lastro.values.errors import SetupError
 
 FEWEST_OF_EACH = 10
-_TREES = 150
+_TREES = 200
 _PARAMETERS = {
     "objective": "binary",
     "learning_rate": 0.05,
-    "num_leaves": 8,
+    "num_leaves": 5,
+    "feature_fraction": 0.7,
+    "max_bin": 4095,  # fraud lives in the tails, which the default 255 bins lump together
     "min_data_in_leaf": 10,
     "lambda_l2": 5,
     "max_delta_step": 2,  # with so few frauds, an unbounded first step overshoots
