@@ -8,7 +8,7 @@ from lastro.compliance.deadlines import easter, next_business_day
 from lastro.compliance.patterns import MONITORS, Activity, Operation, Thresholds
 from lastro.values.clock import banking_day
 from tests.risk.conftest import client_of, payer
-from tests.risk.test_limits import go_to
+from tests.risk.rail import go_to
 from tests.support.processes import lastro
 
 DAY = 24 * 3600

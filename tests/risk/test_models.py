@@ -115,6 +115,8 @@ def test_a_spreadsheet_reads_the_same_as_a_clean_file(tmp_path):
     clean.write_bytes(gzip.compress(f"{header}2026-07-05T12:05:00Z,7,9,123450,1\n".encode()))
     saved.write_text("Compras\r\nData;Cliente;Destino;Valor;Fraude\r\n5/7/2026 9:05;7;9;R$ 1.234,5;Sim\r\n;;;;\r\n")
     assert read_spends(saved, "utf-8") == read_spends(clean, "utf-8")
+    saved.write_text("date,customer,destination,amount,fraud\n2026/07/05 09:05,7,a\xa0b,1,0\n", encoding="utf-8")
+    assert read_spends(saved, "utf-8") == [Observation(1783253100, "7", "a b", 1_00)]
     for row, complaint in [
         ("5/7/2026;7;9;1.234;0", "`amount`"),
         ("7/25/2026;7;9;1;0", "`occurred_at`"),

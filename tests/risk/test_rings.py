@@ -5,7 +5,7 @@ import random
 
 from lastro.ledger.service.holds import CaptureHold
 from tests.risk.conftest import pay, payers, publish
-from tests.risk.test_limits import spend
+from tests.risk.rail import spend
 from tests.support.api import item
 
 

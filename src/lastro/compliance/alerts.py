@@ -37,6 +37,10 @@ class RaiseAlert(Command[Alert]):
 
     kind: ClassVar[IdKind] = ALERT
 
+    @property
+    def weight(self) -> int:
+        return 10
+
     @classmethod
     async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
         customers = [command.customer.number for command in commands]

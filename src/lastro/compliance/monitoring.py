@@ -7,16 +7,18 @@ import msgspec
 from lastro.access.keyring import Keyring
 from lastro.compliance import store
 from lastro.compliance.alerts import RaiseAlert
-from lastro.compliance.model import ALERT, AlertStatus
+from lastro.compliance.model import ALERT, Alert, AlertStatus
 from lastro.compliance.patterns import LOOKBACK, MONITORS, Activity, Thresholds, credited
 from lastro.compliance.store import ALERTS
 from lastro.customers import details
 from lastro.customers.model import Customer, CustomerKind
 from lastro.storage.log import Span, commit_holding, position_before
+from lastro.storage.writer import Priority
+from lastro.values.errors import Unavailable
 from lastro.web.context import Bank
 
 MOST_OPERATIONS = 20_000
-_CUSTOMERS_AT_ONCE = 200
+_CUSTOMERS_AT_ONCE = 50
 
 
 class Scan(msgspec.Struct):
@@ -39,15 +41,20 @@ async def scan(bank: Bank, *, everyone: bool = False) -> Scan:
             customers = await store.customers_with_entries(connection, moved, after=after, limit=_CUSTOMERS_AT_ONCE)
         if not customers:
             break
+        findings = []
         for customer in customers:
-            result.alerts += await _examine(bank, customer, Span(start, through), thresholds)
+            findings += await _examine(bank, customer, Span(start, through), thresholds)
+        for outcome in await bank.shard.writer.submit(findings, priority=Priority.BULK) if findings else ():
+            if not isinstance(outcome, Alert):  # progress is not saved, so the next scan finds it again
+                raise Unavailable
+            result.alerts.append(ALERT.format(outcome.number))
         result.customers, after = result.customers + len(customers), customers[-1].number
     async with bank.shard.connection() as connection:
         await store.save_progress(connection, through)
     return result
 
 
-async def _examine(bank: Bank, customer: Customer, span: Span, thresholds: Thresholds) -> list[str]:
+async def _examine(bank: Bank, customer: Customer, span: Span, thresholds: Thresholds) -> list[RaiseAlert]:
     async with bank.shard.connection() as connection:
         operations = await store.read_operations(connection, customer.account, span, most=MOST_OPERATIONS)
         if not operations or customer.erased_at:
@@ -65,8 +72,7 @@ async def _examine(bank: Bank, customer: Customer, span: Span, thresholds: Thres
             continue
         if found := monitor(activity.after(known.through if known else 0), thresholds):
             grounds = {"thresholds": thresholds, "monthly_income_compared": income}
-            command = RaiseAlert(bank.get(Keyring), customer, pattern, found, span.through, grounds)
-            raised.append(ALERT.format((await bank.shard.writer.execute(command)).number))
+            raised.append(RaiseAlert(bank.get(Keyring), customer, pattern, found, span.through, grounds))
     return raised
 
 

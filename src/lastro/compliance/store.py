@@ -8,6 +8,7 @@ from lastro.compliance.model import ALERT, SETTING, Alert, Setting
 from lastro.compliance.patterns import Operation, Thresholds
 from lastro.customers.model import Customer
 from lastro.customers.store import CUSTOMERS
+from lastro.ledger.store.tables import last_balance
 from lastro.storage.connections import Connection
 from lastro.storage.log import Span
 from lastro.storage.tables import Logged
@@ -19,18 +20,17 @@ SETTINGS = Logged("compliance_settings", Setting, kind=SETTING, resource="compli
 _OPERATIONS = """
     select e.position, t.position, t.created_at, e.amount, t.type
     from entries e, lateral (select * from transactions where position = e.position - e.line limit 1) t
-    where e.account = $1 and e.position > $2 and e.position <= $3 and t.reverses is null
+    where e.account = $1 and e.position + 0 > $2 and e.position + 0 <= $3 and t.reverses is null
       and coalesce((select amount from reversed_totals where transaction = t.position), 0) < abs(e.amount)
-    order by e.position desc limit $4
+    order by e.position + 0 desc limit $4
 """
 _LAST_OPERATION_AT = """
     select (select created_at from transactions where position = e.position - e.line)
-    from entries e where account = $1 and position < $2 order by position desc limit 1
+    from entries e where account = $1 and position + 0 < $2 order by position + 0 desc limit 1
 """
-_CLOSING_BALANCES = """
-    select number, currency, case when starts_with(owner, 'cus_') then 'customer' else kind end, coalesce(
-        (select balance_after from entries where account = a.number and position <= $2 order by position desc limit 1),
-        0)
+_CLOSING_BALANCES = f"""
+    select number, currency, case when starts_with(owner, 'cus_') then 'customer' else kind end,
+        coalesce({last_balance("a.number", "<= $2")}, 0)
     from accounts a where number > $1 and number <= $2 order by number limit $3
 """
 
@@ -56,9 +56,9 @@ async def save_progress(connection: Connection, position: int) -> None:
 
 
 async def customers_with_entries(connection: Connection, span: Span, *, after: int, limit: int) -> Sequence[Customer]:
-    has_entry = (
-        "(select true from entries where account = customers.account and position > $2 and position <= $3 limit 1)"
-    )
+    has_entry = """(
+        select true from entries where account = customers.account and position + 0 > $2 and position + 0 <= $3
+        order by position + 0 limit 1)"""
     return await CUSTOMERS.where(
         connection, f"number > $1 and {has_entry} order by number limit $4", after, *span, limit
     )

@@ -149,7 +149,8 @@ async def assess(bank: Bank, spend: Spend, *, deadline_seconds: float | None = N
             payers.clear()
         payers[spend.source] = payer
     counterparty = traces.fingerprint(SubjectType.COUNTERPARTY, spend.counterparty)
-    device = traces.fingerprint(SubjectType.DEVICE, spend.device_id) if spend.device_id else None
+    device_id = (spend.device_id or "").strip()
+    device = traces.fingerprint(SubjectType.DEVICE, device_id) if device_id else None
     rules, shadow_rules, scoring = None, None, _Scoring(degraded=True)
     if payer:
         rules, shadow_rules = policy.rules_for(payer.id), policy.rules_for(payer.id, Mode.SHADOW)

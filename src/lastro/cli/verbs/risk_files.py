@@ -55,7 +55,8 @@ def _read(path: Path, encoding: str) -> list[Observation]:
         try:
             time = _time(row["occurred_at"])
             known_at = time + LABEL_DELAY if _is_fraud(row["is_fraud"]) else None
-            spends.append(Observation(time, row["customer_id"], row["counterparty_id"], _centavos(row), known_at))
+            payer, counterparty = " ".join(row["customer_id"].split()), " ".join(row["counterparty_id"].split())
+            spends.append(Observation(time, payer, counterparty, _centavos(row), known_at))
         except KeyError as missing:
             raise SetupError(f"{path}, line {line}: `{missing.args[0]}` is empty.") from None
         except ValueError as error:
@@ -66,7 +67,7 @@ def _read(path: Path, encoding: str) -> list[Observation]:
 
 
 def _time(text: str) -> int:
-    iso = text
+    iso = text.replace("/", "-")
     if match := _DAY_FIRST(text):
         day, month, year, hour, rest = match.groups()
         iso = f"{year}-{month:0>2}-{day:0>2}T{hour or '':0>2}{rest or ''}"

@@ -42,19 +42,22 @@ _REGISTERED_DEVICES = """
     order by link limit 50000
 """
 
+# With "+ 0" the planner cannot walk the whole span by primary key for each account.
 # Money for another bank reaches a system account here, so its real payee comes from the decision.
 _OUTLETS = f"""
     select wanted.account, outlet.* from unnest($1::bigint[]) wanted (account), lateral (
         with sent as materialized (
             select other.account as node, -sum(e.amount) as amount, count(*) as transfers
             from entries e, {_other_side(">")}
-            where e.account = wanted.account and e.position > $2 and e.position <= $3 and e.amount < 0 group by 1)
+            where e.account = wanted.account and e.position + 0 > $2 and e.position + 0 <= $3 and e.amount < 0
+            group by 1)
         select * from (
             select * from sent where (select kind from accounts where number = node) <> 'system'
             union all
             select counterparty, sum(amount), count(*) from risk_decisions d
-            where account = wanted.account and number > $2 and number <= $3 and approved and rail <> 'cards'
-              and counterparty is not null and (select kind from accounts where number = d.destination) = 'system'
+            where account = wanted.account and number + 0 > $2 and number + 0 <= $3 and approved
+              and rail <> 'cards' and counterparty is not null
+              and (select kind from accounts where number = d.destination) = 'system'
               and coalesce((select captured > 0 from holds where number = d.hold), true)
             group by 1
         ) payees where amount >= $4::float8 * (select sum(amount) from sent) order by amount desc, node limit 1
@@ -66,13 +69,13 @@ _PAYERS_OF_ACCOUNT = f"""
         select case when (select kind from accounts where number = other.account) = 'system' then -e.position
             else other.account end as payer
         from entries e, {_other_side("<")}
-        where e.account = $1 and e.position > $2 and e.position <= $3 and e.amount > 0
-        order by e.position desc limit {_MOST_CREDITS}
+        where e.account = $1 and e.position + 0 > $2 and e.position + 0 <= $3 and e.amount > 0
+        order by e.position + 0 desc limit {_MOST_CREDITS}
     ) credits
 """
 _PAYERS_OF_OUTSIDER = f"""
     select count(distinct account) from (
-        select account from risk_decisions where counterparty = $1 and number > $2 and number <= $3
+        select account from risk_decisions where counterparty = $1 and number + 0 > $2 and number + 0 <= $3
         order by created_at desc limit {_MOST_CREDITS}
     ) spends
 """
