@@ -30,7 +30,7 @@ class Guide:
     async def post(self, path: str, body: Json, *, key: str | None = None, expect: int = 201) -> Json:
         answer = await self._send("POST", path, body, key or str(uuid.uuid4()), expect=expect)
         self.console.print(
-            f"  POST {path} -> {expect} {answer.get('id') or answer['code']}", style="dim", soft_wrap=True
+            f"  POST {path} -> {expect} {answer.get('id') or answer.get('code', '')}", style="dim", soft_wrap=True
         )
         return answer
 
