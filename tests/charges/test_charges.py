@@ -8,6 +8,8 @@ from aiohttp import web
 from lastro.access.keyring import Keyring
 from lastro.charges.declines import scheme_forbids_retry
 from lastro.charges.model import CHARGE
+from lastro.charges.service.cases import CASE_KINDS
+from lastro.charges.service.disputes import sweep
 from lastro.flows.dependencies import Dependencies
 from tests.charges.support import DAY, GOOD, SECRET, answering, cut, lose_request, moves_money, outcomes, pass_on
 from tests.support.api import eventually
@@ -76,6 +78,72 @@ async def test_old_news_changes_nothing_and_a_late_second_success_is_given_back(
     await till.until((await till.bank.all("/v1/refunds", charge=charge["id"]))[0], "succeeded")
     assert (await till.internal("owed_to_payers"), (await till.truths("stripe"))[0]["refunded"]) == (0, 100_00)
     assert (await till.balance(), (await till.fresh(charge))["refunded"]) == ((100_00, 0), 0)
+
+
+async def paid_twice_and_disputed(till, *, before=None):
+    await till.provider("own", "mercadopago")
+    charge = await till.charge({"own": "APRO"})
+    payment = {
+        "transaction_amount": 100,
+        "token": "APRO",
+        "payer": {},
+        "external_reference": charge["attempts"][0]["id"],
+    }
+    url = f"{till.bank.inside.simulator_urls['mercadopago']}/v1/payments"
+    async with till.bank.session.post(url, json=payment, headers={"Authorization": "Bearer sk_test"}) as response:
+        assert response.ok
+    await till.advance(60)
+    (await till.bank.post("/v1/providers/own/reconciliations")).ok()
+    case = await till.case(charge, "charge_paid_twice")
+    if before:
+        (await till.bank.resolve(case, before)).ok()
+    await till.happen("mercadopago", await till.fresh(charge), "dispute")
+    await till.advance(60)
+    await sweep(till.bank.inside)
+    return charge, case
+
+
+async def test_a_second_payment_that_its_payer_took_back_cannot_be_handed_out_until_the_dispute_is_won(till):
+    charge, case = await paid_twice_and_disputed(till)
+    for action in ("credit", "refund"):
+        assert (await till.bank.resolve(case, action)).problem == (422, "nothing_owed")
+    (await till.bank.resolve(case, "dismiss")).ok()
+    (await till.bank.resolve(await till.case(charge, "charge_dispute"), "won")).ok()
+    (await till.bank.resolve(await till.case(charge, "charge_paid_twice"), "credit")).ok()
+    assert (await till.balance(), await till.internal("owed_to_payers")) == ((200_00, 0), 0)
+
+
+async def test_whoever_was_credited_a_second_payment_bears_its_dispute(till):
+    await paid_twice_and_disputed(till, before="credit")
+    assert (await till.balance(), await till.internal("owed_to_payers")) == ((100_00, 0), 0)
+
+
+def test_resolving_any_case_of_a_charge_takes_the_right_to_move_money():
+    assert [kind.name for kind in CASE_KINDS if not kind.moves_money] == []
+
+
+async def test_an_open_circuit_does_not_stop_the_looks_of_the_first_minutes(till, proxied):
+    proxy = await proxied("mercadopago")
+    proxy.behave = lose_request
+    breaker = till.bank.inside.get(Dependencies).get("charge:proxied", 128)
+    breaker.paused_until = float("inf")
+    for charge in await asyncio.gather(*(till.unknown({"proxied": "APRO"}) for _ in range(12))):
+        breaker.paused_until = float("inf")
+        await eventually(lambda charge=charge: till.steps(charge, "poll"))
+    assert breaker.room == 0
+
+
+async def test_a_send_that_is_never_reported_on_still_has_its_line(till):
+    await till.bank.patch("/v1/providers/mercadopago", {"timeout_seconds": 120})
+    await till.fault("mercadopago", "lose_response")
+    charge = (await till.ask({"mercadopago": "APRO"})).ok()
+    [line] = await till.steps(charge, "unreported")
+    assert "may have been sent" in line["detail"]
+    await till.heal()
+    await till.advance(60)  # its lease ends, as after a crash
+    await till.until(charge, "succeeded")
+    [line] = await till.steps(charge, "unreported")
+    assert (line["detail"].startswith("1 earlier visit"), await till.paid()) == (True, [100_00])
 
 
 async def test_a_late_success_pays_an_unpaid_charge_and_cancels_the_attempt_that_followed(till):

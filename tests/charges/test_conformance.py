@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from lastro.charges.adapters import ADAPTERS
+from lastro.charges.service.disputes import sweep
 from tests.charges.support import DAY, GOOD, answering, cut, lose_answer, lose_request, outcomes, pass_on
 
 TOKENS = {
@@ -187,6 +188,23 @@ async def test_a_dispute_debits_once_and_opens_a_case(till, kind):
     assert (await till.refund(charge)).problem == (422, "exceeds_original")
     (await till.bank.resolve(case, "won")).ok()
     assert (await till.balance(), (await till.fresh(charge))["disputed"]) == ((40_00, 0), 0)
+
+
+async def test_a_dispute_whose_webhook_is_lost_is_debited_once_however_old_its_payment(till, proxied, kind):
+    await proxied(kind)
+    first, second = [await till.charge({"proxied": GOOD[kind]}) for _ in range(2)]
+    await till.advance(60 * DAY)
+    await till.happen(kind, first, "dispute")
+    await till.advance(60)
+    (await till.bank.post("/v1/providers/proxied/reconciliations")).ok()
+    assert await till.balance() == (100_00, 0)
+    await till.happen(kind, second, "dispute")
+    await till.advance(60)
+    for _ in range(2):
+        await sweep(till.bank.inside)
+    for charge in (first, second):
+        await till.case(charge, "charge_dispute")
+    assert (await till.balance(), await till.bank.findings()) == ((0, 0), [])
 
 
 async def test_a_webhook_needs_its_signature(till, kind):

@@ -1,8 +1,8 @@
 from lastro.charges import views
 from lastro.charges.model import ChargeStatus, RefundStatus
 from lastro.charges.routes import charges, payer, providers
-from lastro.charges.service import cases, notices, privacy, recovery, refunds
-from lastro.charges.service.checkout import Checkout
+from lastro.charges.service import cases, disputes, notices, privacy, recovery, refunds
+from lastro.charges.service.visits import Visits
 from lastro.charges.store import CHARGES, PROVIDERS, REFUNDS
 from lastro.storage.books.model import Books, Projection
 from lastro.web.context import Context, Job
@@ -13,6 +13,6 @@ CONTEXT = Context(
     events=publish_rows(CHARGES, [*ChargeStatus, "refunded", "disputed"], views.charge)
     | publish_rows(REFUNDS, list(RefundStatus), lambda one: views.refund(one.row)),
     books=Books(projections=[Projection.of_events(table) for table in (PROVIDERS, CHARGES, REFUNDS)]),
-    jobs=[Job(lambda bank: bank.get(Checkout).enable(), rest_seconds=3600)],
+    jobs=[Job(lambda bank: bank.get(Visits).start_overdue(), rest_seconds=1), Job(disputes.sweep, rest_seconds=3600)],
     extensions=[recovery.FLOW_KIND, refunds.FLOW_KIND, notices.FLOW_KIND, *cases.CASE_KINDS, privacy.PERSONAL_DATA],
 )

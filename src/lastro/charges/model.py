@@ -32,6 +32,10 @@ class ChargeEnded(Refusal, code="charge_ended"):
     """The charge has already succeeded or failed."""
 
 
+class NothingOwed(Refusal, code="nothing_owed"):
+    """This extra payment has already gone back to its payer, by a dispute or a refund. Dismiss the case."""
+
+
 class FeeTooLarge(Refusal, code="fee_too_large"):
     """A charge's fee comes out of its amount, so it must be less."""
 
@@ -194,6 +198,12 @@ class Attempt(msgspec.Struct, frozen=True, gc=False):
     provider_id: str | None = None
     paid_at: datetime | None = None
     disputed: int = 0
+    owed: int = 0
+    """Of a payment that paid for nothing, what has not yet been refunded, credited or disputed."""
+    is_credited: bool = False
+    """Whether its money went to the charge's destination, which then bears its disputes."""
+    visits: int = 0
+    """The latest visit to the provider that was reported on."""
     open_case: int | None = None
 
     @property

@@ -97,6 +97,10 @@ class Adapter(ABC):
     async def list_payments(self, start: datetime, end: datetime, cursor: str | None) -> Listing | None:
         """None if the provider gave no usable answer."""
 
+    @abstractmethod
+    async def list_disputes(self, start: datetime, end: datetime, cursor: str | None) -> Listing | None:
+        """The payments, however old, that were disputed in the period. Each has its `provider_id` and `disputed`."""
+
 
 def signature_parts(header: str | None) -> list[tuple[str, str]]:
     return [(name.strip(), value.strip()) for name, _, value in (p.partition("=") for p in (header or "").split(","))]

@@ -270,9 +270,17 @@ class MercadoPago(Adapter):
         return _seen(await self._call("GET", f"{_PAYMENTS}/{hint}"), _Payment)
 
     async def list_payments(self, start: datetime, end: datetime, cursor: str | None) -> Listing | None:
+        return await self._page({"range": "date_created"}, start, end, cursor)
+
+    async def list_disputes(self, start: datetime, end: datetime, cursor: str | None) -> Listing | None:
+        return await self._page({"range": "date_last_updated", "status": "charged_back"}, start, end, cursor)
+
+    async def _page(
+        self, filters: dict[str, Any], start: datetime, end: datetime, cursor: str | None
+    ) -> Listing | None:
         offset = int(cursor or 0)
         begin_date, end_date = (f"{moment:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z" for moment in (start, end))
-        period = {"range": "date_created", "begin_date": begin_date, "end_date": end_date}
+        period = filters | {"begin_date": begin_date, "end_date": end_date}
         found = _body(await self._search(period | {"limit": _PAGE_SIZE, "offset": offset}), _Search)
         if found is None:
             return None

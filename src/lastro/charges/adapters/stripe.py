@@ -121,7 +121,12 @@ class _Dispute(msgspec.Struct, gc=False):
     id: Word
     status: str
     amount: int
-    payment_intent: Word
+    payment_intent: Word | None = None
+
+    @property
+    def takes_money(self) -> bool:
+        """An inquiry takes none, and one that is won has given it back."""
+        return self.payment_intent is not None and self.status != "won" and not self.status.startswith("warning_")
 
 
 class _List(msgspec.Struct, Generic[Item]):
@@ -137,6 +142,10 @@ class _Event(msgspec.Struct):
     id: Word
     type: Word
     data: _EventData
+
+
+def _next_cursor(page: _List[_Intent] | _List[_Dispute]) -> str | None:
+    return page.data[-1].id if page.has_more and page.data else None
 
 
 def _ours(metadata: dict[str, Any] | None, name: str) -> str | None:
@@ -268,7 +277,7 @@ class Stripe(Adapter):
         if event.type.startswith(("refund.", "charge.refund.")) and (refund := parse(about, _Refund)):
             return Notice(name, refund=refund.reading())
         dispute = parse(about, _Dispute) if event.type.startswith("charge.dispute.") else None
-        if dispute and not dispute.status.startswith("warning_"):  # an inquiry takes no money
+        if dispute and dispute.takes_money:
             return Notice(name, hint=f"{dispute.payment_intent}:{dispute.amount}")
         return Notice(name)
 
@@ -277,14 +286,20 @@ class Stripe(Adapter):
         return replace(_seen(await self._call("GET", f"{_INTENTS}/{intent}"), _Intent), disputed=int(disputed or 0))
 
     async def list_payments(self, start: datetime, end: datetime, cursor: str | None) -> Listing | None:
-        query = {"created[gte]": int(start.timestamp()), "created[lte]": int(end.timestamp()), "limit": 100}
-        after = f"&starting_after={cursor}" if cursor else ""
-        found = _body(await self._call("GET", f"{_INTENTS}?{urlencode(query)}{after}"), _List[_Intent])
+        found = _body(await self._page(_INTENTS, start, end, cursor), _List[_Intent])
+        return Listing([one.reading() for one in found.data], _next_cursor(found)) if found else None
+
+    async def list_disputes(self, start: datetime, end: datetime, cursor: str | None) -> Listing | None:
+        found = _body(await self._page("/v1/disputes", start, end, cursor), _List[_Dispute])
         if found is None:
             return None
-        return Listing(
-            [one.reading() for one in found.data], found.data[-1].id if found.has_more and found.data else None
-        )
+        taken = [one for one in found.data if one.takes_money]
+        readings = [Reading(Verdict.SUCCEEDED, provider_id=one.payment_intent, disputed=one.amount) for one in taken]
+        return Listing(readings, _next_cursor(found))
+
+    async def _page(self, path: str, start: datetime, end: datetime, cursor: str | None) -> Answer | Silence:
+        query = {"created[gte]": int(start.timestamp()), "created[lte]": int(end.timestamp()), "limit": 100}
+        return await self._call("GET", f"{path}?{urlencode(query)}{f'&starting_after={cursor}' if cursor else ''}")
 
     async def _call(self, method: str, path: str, body: str | None = None, key: str | None = None) -> Answer | Silence:
         headers = {

@@ -50,8 +50,12 @@ class Wire:
         self._ends = self._started + budget_seconds
 
     @property
+    def seconds_spent(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
     def now(self) -> datetime:
-        return self._now + timedelta(seconds=time.monotonic() - self._started)
+        return self._now + timedelta(seconds=self.seconds_spent)
 
     def take_steps(self) -> list[Step]:
         steps, self.steps = self.steps, []

@@ -13,14 +13,15 @@ from lastro.charges.model import (
     SURPLUS_CASE,
     UNKNOWN_CASE,
     EvidenceRequired,
+    NothingOwed,
     Reading,
     Verdict,
 )
 from lastro.charges.service.outcomes import Observe
 from lastro.charges.service.refunds import ObserveRefund, StartRefund
-from lastro.charges.service.standing import OWED_TO_PAYERS, Standing, load_money, load_standing
+from lastro.charges.service.standing import Standing, load_money, load_standing
 from lastro.charges.store import ATTEMPTS, read_providers
-from lastro.ledger.service.suspense import internal_account
+from lastro.ledger.model import require_pair
 from lastro.storage.commands import Command, load_inner
 from lastro.storage.draft import Draft
 from lastro.web.context import Bank
@@ -90,15 +91,20 @@ class _Settle(Command[None]):
         )
         standing.note("case", self.action, attempt.provider, attempt.key)
         if self.action == "credit":
-            owed = internal_account(draft, OWED_TO_PAYERS, attempt.currency)
-            standing.post("charge_surplus", [(owed, -amount), (standing.destination(), amount)])
+            if attempt.owed <= 0:
+                raise NothingOwed(standing.charge.id)
+            owed, destination = standing.bearer(attempt), standing.destination()
+            require_pair(owed, destination)  # a later round may have changed the charge's currency
+            standing.post("charge_surplus", [(owed, -attempt.owed), (destination, attempt.owed)])
+            standing.update(attempt, owed=0, is_credited=True)
         elif self.action == "won":
-            is_own = attempt.key == standing.charge.paid_by
-            credited = standing.destination() if is_own else internal_account(draft, OWED_TO_PAYERS, attempt.currency)
-            standing.post("charge_dispute_won", [(standing.receivable(attempt), -amount), (credited, amount)])
-            if is_own:
+            legs = [(standing.receivable(attempt), -amount), (standing.bearer(attempt), amount)]
+            standing.post("charge_dispute_won", legs)
+            if attempt.key == standing.charge.paid_by:
                 standing.change(disputed=standing.charge.disputed - amount)
                 standing.fit_hold()
+            elif not attempt.is_credited:
+                standing.owe(attempt, amount, paid_by=standing.charge.paid_by)
         standing.save()
 
 
@@ -125,12 +131,13 @@ _ATTEMPT_ACTIONS = {
     "not_paid": f"Fails the charge, so that the payer may try again. {_EVIDENCE}",
 }
 CASE_KINDS = [
-    CaseKind(UNKNOWN_CASE, _ATTEMPT_ACTIONS, _resolve_attempt),
-    CaseKind(MISMATCH_CASE, _ATTEMPT_ACTIONS, _resolve_attempt),
+    CaseKind(UNKNOWN_CASE, _ATTEMPT_ACTIONS, _resolve_attempt, moves_money=True),
+    CaseKind(MISMATCH_CASE, _ATTEMPT_ACTIONS, _resolve_attempt, moves_money=True),
     CaseKind(
         REFUND_CASE,
         {"refunded": f"Captures the held money. {_EVIDENCE}", "not_refunded": f"Frees the held money. {_EVIDENCE}"},
         _resolve_refund,
+        moves_money=True,
     ),
     CaseKind(
         SURPLUS_CASE,
@@ -140,10 +147,12 @@ CASE_KINDS = [
             "dismiss": "Moves nothing, as when the payer has already disputed it.",
         },
         _resolve_money,
+        moves_money=True,
     ),
     CaseKind(
         DISPUTE_CASE,
         {"won": "The provider gave the money back: credits it again.", "lost": "The debit stands."},
         _resolve_money,
+        moves_money=True,
     ),
 ]

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -14,12 +14,10 @@ from lastro.charges.model import Attempt, AttemptSummary, Charge, ChargeStatus, 
 from lastro.charges.service.outcomes import Observe
 from lastro.charges.service.providers import Providers, dependency_of
 from lastro.charges.service.purchases import StartCharge
-from lastro.charges.service.recovery import FLOW_KIND, VISIT_SECONDS, visit
+from lastro.charges.service.recovery import VISIT_SECONDS, visit
+from lastro.charges.service.visits import Visits
 from lastro.charges.store import CHARGES
-from lastro.flows.dependencies import Dependencies, Dependency
-from lastro.flows.model import Flow
-from lastro.flows.service import RecordReport
-from lastro.telemetry.logs import log_fault
+from lastro.flows.model import Report
 from lastro.values.errors import Problem
 from lastro.web.context import Bank
 
@@ -27,7 +25,6 @@ Row = TypeVar("Row")
 
 PATIENCE_SECONDS = 4.0
 """How long a request waits for an outcome before it answers `confirming`."""
-_MOST_SENDS = 512
 _summaries = msgspec.json.Decoder(list[AttemptSummary]).decode
 
 
@@ -49,19 +46,12 @@ async def wait_while(
 
 class Checkout:
     def __init__(self, bank: Bank) -> None:
-        self.is_worker = False
-        """A process that leaves flows to a worker calls no provider."""
         self._bank = bank
-        self._sending = Counter[str]()
-        self._sends: set[asyncio.Task[Charge | None]] = set()
-        bank.work.push_async_callback(self._stop)
-
-    async def enable(self) -> None:
-        self.is_worker = True
+        self._visits = bank.get(Visits)
 
     def lease_seconds(self, provider: Provider) -> float | None:
         """None leaves the attempt in the runner's queue, where a provider in trouble is fed slowly."""
-        if self.is_worker and self._sending[provider.name] < _MOST_SENDS and self._dependency(provider.name).room:
+        if self._visits.can_send(dependency_of(provider.name)):
             return min(VISIT_SECONDS, 2 * provider.timeout_ms / 1000) + 1
         return None
 
@@ -69,39 +59,20 @@ class Checkout:
         """The charge when its outcome is known, or when patience runs out. The send goes on without the request."""
         until = time.monotonic() + PATIENCE_SECONDS
         if start.leased:
-            self._sends.add(send := asyncio.create_task(self._send(start, *start.leased)))
-            send.add_done_callback(self._sends.discard)
+            attempt, flow = start.leased
+            send = self._visits.start(flow, partial(self._send, start, attempt))
             await asyncio.wait([send], timeout=PATIENCE_SECONDS)
-            charge = (send.result() if send.done() and not send.cancelled() else None) or charge
+            report = send.result() if send.done() and not send.cancelled() else None
+            if report and isinstance(report.transition, Observe):
+                charge = report.transition.result or charge
         number = charge.number
         return await wait_while(
             _awaits_first_answer, charge, lambda: self._bank.shard.read(CHARGES.by_key, number), until=until
         )
 
-    def _dependency(self, provider: str) -> Dependency:
-        return self._bank.get(Dependencies).get(dependency_of(provider), FLOW_KIND.concurrency)
-
-    async def _send(self, start: StartCharge, attempt: Attempt, flow: Flow) -> Charge | None:
+    async def _send(self, start: StartCharge, attempt: Attempt) -> Report:
         bank, provider = self._bank, start.providers[attempt.provider]
         plan = ADAPTERS[provider.kind].plan(attempt, start.order.tokens[provider.name], start.order)
-        self._sending[provider.name] += 1
-        try:
-            budget = max(VISIT_SECONDS, 2 * provider.timeout_ms / 1000)
-            adapter = await bank.get(Providers).visit(provider, now=attempt.created_at, budget_seconds=budget)
-            report = await visit(bank, start.providers, adapter, attempt, plan, number=1)
-            self._dependency(provider.name).observe(trouble=report.is_trouble)
-            await bank.shard.writer.run(RecordReport(flow, report, report.retry_after_seconds or 0))
-            return report.transition.result if isinstance(report.transition, Observe) else None
-        except Exception as error:  # the lease runs out, and the runner finds out what happened
-            if not isinstance(error, Problem):
-                log_fault("attempt_failed", error)
-            return None
-        finally:
-            self._sending[provider.name] -= 1
-
-    async def _stop(self) -> None:
-        if self._sends:
-            _, unfinished = await asyncio.wait(self._sends, timeout=1)
-            for send in unfinished:
-                send.cancel()
-            await asyncio.gather(*unfinished, return_exceptions=True)
+        budget = max(VISIT_SECONDS, 2 * provider.timeout_ms / 1000)
+        adapter = await bank.get(Providers).visit(provider, now=attempt.created_at, budget_seconds=budget)
+        return await visit(bank, start.providers, adapter, attempt, plan, number=1)

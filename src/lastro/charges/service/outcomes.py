@@ -15,7 +15,6 @@ from lastro.charges.model import (
     LIVE,
     MISMATCH_CASE,
     REROUTED,
-    SURPLUS_CASE,
     Attempt,
     Charge,
     ChargeStatus,
@@ -24,11 +23,10 @@ from lastro.charges.model import (
     Step,
     Verdict,
 )
-from lastro.charges.service.standing import OWED_TO_PAYERS, Standing, load_money, load_orders, load_standing
+from lastro.charges.service.standing import Standing, load_money, load_orders, load_standing
 from lastro.charges.store import ATTEMPTS
 from lastro.flows.model import FLOWS
 from lastro.ledger.service.states import named_account
-from lastro.ledger.service.suspense import internal_account
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
 from lastro.web.context import Bank
@@ -65,6 +63,8 @@ class Observe(Command[Charge]):
     reading: Reading
     source: str
     steps: Sequence[Step] = ()
+    visit: int = 0
+    """The number of the visit that brings the reading, if one does."""
     result: Charge | None = None
     """For a caller that runs this within another command."""
 
@@ -87,8 +87,8 @@ class Observe(Command[Charge]):
 
     def decide(self, draft: Draft) -> Charge:
         standing = Standing.of(draft, self.bank, self.charge)
+        attempt, change = self._count_visit(standing, draft.find(ATTEMPTS, self.key)), None
         standing.steps += self.steps
-        attempt, change = draft.find(ATTEMPTS, self.key), None
         is_another_payment = None not in (attempt.provider_id, self.reading.provider_id) and (
             attempt.provider_id != self.reading.provider_id
         )
@@ -98,6 +98,14 @@ class Observe(Command[Charge]):
             self._not_paid(standing, attempt)
         self.result = standing.save(change)
         return self.result
+
+    def _count_visit(self, standing: Standing, attempt: Attempt) -> Attempt:
+        """A visit is committed before it starts, so one that was never reported on leaves a gap in the numbers."""
+        if (missing := self.visit - attempt.visits - 1) > 0:
+            at = self.steps[0].at if self.steps else None
+            detail = f"{missing} earlier visit(s) to the provider ended with no record, as in a crash"
+            standing.steps.append(Step(at, "unreported", detail, attempt.provider, attempt.key))
+        return standing.update(attempt, visits=self.visit) if self.visit > attempt.visits else attempt
 
     def _twin(self, standing: Standing, attempt: Attempt) -> Attempt:
         """The provider made a second payment under one reference. It is recorded as an attempt of its own."""
@@ -111,6 +119,8 @@ class Observe(Command[Charge]):
                 outcome=Verdict.FAILED,
                 paid_at=None,
                 disputed=0,
+                owed=0,
+                is_credited=False,
                 open_case=None,
             )
         )
@@ -137,6 +147,7 @@ class Observe(Command[Charge]):
             attempt = replace(attempt, paid_at=standing.draft.now)
             attempt = self._end(standing, attempt, Verdict.SUCCEEDED, None)
             self._credit(standing, attempt)
+            attempt = standing.draft.find(ATTEMPTS, attempt.key)
         elif reading.provider_id and not attempt.provider_id:  # a person had resolved it
             attempt = standing.update(attempt, provider_id=reading.provider_id)
         if reading.disputed > attempt.disputed:
@@ -163,10 +174,10 @@ class Observe(Command[Charge]):
         charge, draft = standing.charge, standing.draft
         receivable = standing.receivable(attempt)
         if charge.status == ChargeStatus.SUCCEEDED or attempt.round < charge.terms_since:
-            owed = internal_account(draft, OWED_TO_PAYERS, attempt.currency)
-            standing.post("charge_surplus", [(receivable, -attempt.amount), (owed, attempt.amount)])
-            standing.open_case(SURPLUS_CASE, attempt, amount=attempt.amount, paid_by=charge.paid_by)
+            standing.post("charge_surplus", [(receivable, -attempt.amount), (standing.bearer(attempt), attempt.amount)])
+            standing.owe(attempt, attempt.amount, paid_by=charge.paid_by)
             return
+        attempt = standing.update(attempt, is_credited=True)
         credits = [(standing.destination(), charge.amount - charge.fee)]
         if charge.fee_destination:
             credits.append((named_account(draft, charge.fee_destination), charge.fee))
@@ -190,14 +201,12 @@ class Observe(Command[Charge]):
 
     def _dispute(self, standing: Standing, attempt: Attempt, amount: int) -> None:
         attempt = standing.update(attempt, disputed=attempt.disputed + amount)
-        receivable = standing.receivable(attempt)
         if attempt.key == standing.charge.paid_by:
             standing.change(disputed=standing.charge.disputed + amount)
             standing.fit_hold()
-            debited = standing.destination()
-        else:
-            debited = internal_account(standing.draft, OWED_TO_PAYERS, attempt.currency)
-        standing.post("charge_dispute", [(debited, -amount), (receivable, amount)])
+        elif not attempt.is_credited:
+            attempt = standing.update(attempt, owed=attempt.owed - amount)
+        standing.post("charge_dispute", [(standing.bearer(attempt), -amount), (standing.receivable(attempt), amount)])
         standing.open_case(DISPUTE_CASE, attempt, amount=amount)
 
     def _not_paid(self, standing: Standing, attempt: Attempt) -> None:

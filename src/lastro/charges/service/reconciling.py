@@ -2,38 +2,23 @@
 
 import asyncio
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from lastro.access.keyring import Keyring
 from lastro.charges.adapters.base import Adapter
 from lastro.charges.model import Attempt, Provider, Reading, Verdict
+from lastro.charges.service.disputes import learn_disputes
+from lastro.charges.service.listing import LISTING_SECONDS, MOST_PAYMENTS, listed
 from lastro.charges.service.outcomes import Observe
 from lastro.charges.service.providers import Providers
 from lastro.charges.store import ATTEMPTS
 from lastro.reconciliation.model import Line, compare
 from lastro.reconciliation.service import RecordReconciliation
-from lastro.values.errors import InvalidRequest, Unavailable
+from lastro.values.errors import Unavailable
 from lastro.web.context import Bank
 
-MOST_PAYMENTS = 50_000
 _MOST_LOOKS = 500
 _LOOKS_AT_ONCE = 10
-_BUDGET_SECONDS = 100
-_MARGIN = timedelta(seconds=1)
-
-
-async def _listed(adapter: Adapter, start: datetime, end: datetime) -> dict[str, Reading]:
-    payments: dict[str, Reading] = {}
-    cursor = None
-    while True:
-        listing = await adapter.list_payments(start, end + _MARGIN, cursor)
-        if listing is None:
-            raise Unavailable("The provider did not list its payments. Nothing was reconciled; try again later.")
-        payments |= {payment.provider_id or "": payment for payment in listing.payments}
-        if len(payments) > MOST_PAYMENTS:
-            raise InvalidRequest(f"The period has over {MOST_PAYMENTS} payments. Reconcile it in parts.", field="from")
-        if not (cursor := listing.next_cursor):
-            return payments
 
 
 async def _ask_about(adapter: Adapter, attempts: list[Attempt]) -> dict[str, Reading]:
@@ -68,15 +53,16 @@ async def reconcile(
     bank: Bank, provider: Provider, start: datetime, end: datetime, *, now: datetime
 ) -> RecordReconciliation:
     start, end = start.astimezone(UTC), end.astimezone(UTC)
-    adapter = await bank.get(Providers).visit(provider, now=now, budget_seconds=_BUDGET_SECONDS)
+    adapter = await bank.get(Providers).visit(provider, now=now, budget_seconds=LISTING_SECONDS)
     async with bank.shard.snapshot() as connection:
         in_period = "provider = $1 and outcome = 'succeeded' and created_at >= $2 and created_at < $3"
         ours = await ATTEMPTS.where(connection, f"{in_period} limit {MOST_PAYMENTS}", provider.name, start, end)
-    theirs = await _listed(adapter, start, end)
+    theirs = await listed(adapter.list_payments, start, end)
     paid = {name: one for name, one in theirs.items() if one.verdict == Verdict.SUCCEEDED}
     asked = await _ask_about(adapter, [attempt for attempt in ours if attempt.provider_id not in paid])
     paid |= {name: one for name, one in asked.items() if one.verdict == Verdict.SUCCEEDED}
     await _learn(bank, await bank.get(Providers).all(), provider, paid)
+    await learn_disputes(bank, provider, adapter, start, end)
     async with bank.shard.snapshot() as connection:
         condition = "provider = $1 and outcome = 'succeeded' and provider_id = any($2)"
         known = await ATTEMPTS.where(connection, condition, provider.name, list(paid))

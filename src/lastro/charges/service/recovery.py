@@ -29,7 +29,7 @@ from lastro.storage.draft import Draft
 from lastro.web.context import Bank
 
 VISIT_SECONDS = 14
-"""With the longest of the early pauses, this keeps looks at most 20 s apart."""
+"""With `pause_after` and the longest wait for a turn, this keeps early looks at most 20 s apart."""
 VISIT_TIMEOUT_SECONDS = VISIT_SECONDS + 1
 PAUSES_SECONDS = (1, 2, 3, *[4] * 75, *[15] * 40, *[60] * 60, 300)
 _PENDING_PAUSE_FACTOR = 3
@@ -46,6 +46,11 @@ _OUTCOMES = {
 
 def outcome_of(reading: Reading) -> Outcome:
     return _OUTCOMES.get(reading.verdict, Outcome.REFUSED)
+
+
+def pause_after(adapter: Adapter, pause_seconds: float) -> float:
+    """The time that a slow visit took counts towards the pause."""
+    return min(pause_seconds, max(1, pause_seconds - adapter.wire.seconds_spent))
 
 
 def claimed_at(flow: Flow) -> datetime:
@@ -65,11 +70,11 @@ async def visit(
     else:
         reading = await _find_out(adapter, attempt, plan)
     source = "response" if number == 1 else "poll"
-    observe = Observe(bank, providers, attempt.charge, attempt.key, reading, source, adapter.wire.take_steps())
+    observe = Observe(bank, providers, attempt.charge, attempt.key, reading, source, adapter.wire.take_steps(), number)
     outcome = outcome_of(reading)
     pause = FLOW_KIND.backoff(number) * (_PENDING_PAUSE_FACTOR if outcome == Outcome.PENDING else 1)
     # An empty search is a sound answer, which must not open the provider's circuit.
-    return Report(Outcome.PENDING if reading is _NOT_FOUND else outcome, observe, pause)
+    return Report(Outcome.PENDING if reading is _NOT_FOUND else outcome, observe, pause_after(adapter, pause))
 
 
 def _may_send(adapter: Adapter, attempt: Attempt) -> bool:

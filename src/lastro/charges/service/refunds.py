@@ -15,8 +15,8 @@ from lastro.charges.model import (
     REFUND,
     REFUND_CASE,
     REFUND_FLOW,
-    SURPLUS_CASE,
     ChargeNotPaid,
+    NothingOwed,
     PaymentIdUnknown,
     Provider,
     Reading,
@@ -32,15 +32,15 @@ from lastro.charges.service.recovery import (
     VISIT_TIMEOUT_SECONDS,
     claimed_at,
     outcome_of,
+    pause_after,
 )
-from lastro.charges.service.standing import OWED_TO_PAYERS, Standing, load_money, load_standing, place_hold
+from lastro.charges.service.standing import Standing, load_money, load_standing, place_hold
 from lastro.charges.store import ATTEMPTS, REFUNDS, read_providers
 from lastro.flows.model import FLOWS, Flow, FlowKind, Outcome, Report, new_flow
 from lastro.ledger.model import TRANSACTION
 from lastro.ledger.refusals import ExceedsOriginal
 from lastro.ledger.service.holds import CaptureHold, PlaceHold, ReleaseHold
 from lastro.ledger.service.states import named_account
-from lastro.ledger.service.suspense import internal_account
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
 from lastro.values.ids import IdKind
@@ -77,12 +77,14 @@ class StartRefund(Command[Refund]):
         attempt = draft.find(ATTEMPTS, key)
         if attempt.provider_id is None:
             raise PaymentIdUnknown(charge.id)
-        left = attempt.amount - attempt.disputed if self.surplus else charge.refundable
+        if self.surplus and attempt.owed <= 0:
+            raise NothingOwed(charge.id)
+        left = attempt.owed if self.surplus else charge.refundable
         amount = self.amount or left
         if not 0 < amount <= left:
             raise ExceedsOriginal(charge.id)
         if self.surplus:
-            source = internal_account(draft, OWED_TO_PAYERS, attempt.currency).number
+            source = standing.bearer(standing.update(attempt, owed=0)).number
         else:
             source = charge.destination
             standing.change(refunding=charge.refunding + amount)
@@ -183,7 +185,9 @@ class ObserveRefund(_OnRefund):
             if not (was_open and has_succeeded):
                 standing.fit_hold()
         elif not has_succeeded:  # the payer is still owed it
-            standing.open_case(SURPLUS_CASE, attempt, amount=refund.amount, failed_refund=refund.id)
+            standing.owe(attempt, refund.amount, failed_refund=refund.id)
+        elif not was_open:  # it had been taken for failed, and owed again
+            standing.update(attempt, owed=attempt.owed - refund.amount)
 
 
 class _RecordOverdue(_OnRefund):
@@ -214,10 +218,11 @@ async def _attempt(bank: Bank, flow: Flow) -> Report:
     reading = await _ask(adapter, refund, is_in_doubt=flow.unknown_sends > 1)
     if reading.provider_id and reading.amount != refund.amount:  # something was refunded, so the doubt must stay
         reading = Reading(Verdict.UNKNOWN, "mismatch")
-    return Report(outcome_of(reading), ObserveRefund(bank, refund.number, reading, adapter.wire.take_steps()))
+    observe = ObserveRefund(bank, refund.number, reading, adapter.wire.take_steps())
+    return Report(outcome_of(reading), observe, pause_after(adapter, FLOW_KIND.backoff(flow.attempts)))
 
 
-FLOW_KIND = FlowKind(
+FLOW_KIND: FlowKind = FlowKind(
     REFUND_FLOW,
     _attempt,
     timeout_seconds=VISIT_TIMEOUT_SECONDS,

@@ -16,6 +16,7 @@ from lastro.charges.model import (
     CASE_AFTER,
     CHARGE,
     LIVE,
+    SURPLUS_CASE,
     Attempt,
     AttemptSummary,
     Charge,
@@ -219,6 +220,18 @@ class Standing:
     def close_case(self, number: int | None, resolution: str) -> None:
         if number and is_open(self.draft, number):
             close_case(self.draft, number, resolution)
+
+    def owe(self, attempt: Attempt, amount: int, **evidence: object) -> None:
+        """The payer is owed this much more of a payment that paid for nothing. One open case decides all of it."""
+        attempt = self.update(attempt, owed=attempt.owed + amount)
+        if attempt.owed > 0 and not (attempt.open_case and is_open(self.draft, attempt.open_case)):
+            self.update(attempt, open_case=self.open_case(SURPLUS_CASE, attempt, amount=attempt.owed, **evidence))
+
+    def bearer(self, attempt: Attempt) -> AccountState:
+        """The account that a payment's money went to."""
+        if attempt.is_credited:
+            return self.destination()
+        return internal_account(self.draft, OWED_TO_PAYERS, attempt.currency)
 
     def receivable(self, attempt: Attempt) -> AccountState:
         return internal_account(self.draft, receivable_role(attempt.provider), attempt.currency)

@@ -3,7 +3,7 @@
 import msgspec
 
 from lastro.charges.model import Step
-from lastro.charges.store import STEPS_EVENT
+from lastro.charges.store import ATTEMPTS, STEPS_EVENT
 from lastro.storage.connections import Connection
 from lastro.storage.log import EVENTS
 from lastro.web.events import EVENT
@@ -23,6 +23,9 @@ async def read_timeline(connection: Connection, charge: int) -> list[Step]:
             steps += [msgspec.structs.replace(step, at=step.at or event.created_at) for step in _steps(event.data)]
         elif not event.type.endswith(".updated"):
             steps.append(Step(event.created_at, "event", event.type, subject=EVENT.format(event.position)))
+    for attempt in await ATTEMPTS.where(connection, "charge = $1 and visits = 0 and sent_at is not null", charge):
+        detail = "the request may have been sent, and no answer to it is on record"
+        steps.append(Step(attempt.sent_at, "unreported", detail, attempt.provider, attempt.key))
     of_these = "webhook = any(array(select number from webhooks)) and event = any($1)"
     for delivery in await DELIVERIES.where(connection, of_these, [event.position for event in events]):
         for one in _tries(delivery.attempts):

@@ -11,10 +11,6 @@ def _tell(guide: Guide, charge: Json) -> None:
     guide.say(f"The charge is {charge['status']} ({attempts}).")
 
 
-async def _set_fault(guide: Guide, fault: str) -> None:
-    await guide._send("POST", "/sandbox/faults", {"target": "mercadopago", "fault": fault}, None, expect=201)
-
-
 async def _until_known(guide: Guide, charge: Json) -> Json:
     for _ in range(300):
         charge = await guide.get(f"/v1/charges/{charge['id']}")
@@ -37,13 +33,13 @@ async def narrate(guide: Guide) -> None:
         }
 
     order = purchase(mercadopago="APRO")
-    await _set_fault(guide, "lose_response")
+    await guide.set_fault("mercadopago", "lose_response")
     try:
         _tell(guide, charge := await guide.post("/v1/charges", order))
         guide.say("The payer tries again in another tab, with another card, and gets the same charge.")
         await guide.post("/v1/charges", order | {"payment_methods": {"stripe": "pm_card_visa"}}, expect=200)
     finally:
-        await _set_fault(guide, "delay:0")  # harmless, and other targets keep their faults
+        await guide.clear_faults()
     guide.say("The simulator answers again, and Lastro finds out what happened.")
     _tell(guide, await _until_known(guide, charge))
     await guide.show_balance(shop)

@@ -38,7 +38,7 @@ TOKENS = {
 }
 """Card tokens, and the ids of saved cards. Anything after a hyphen is ignored."""
 
-_PAYMENT, _REFUND = "payment", "refund"
+_PAYMENT, _REFUND, _CHARGEBACK = "payment", "refund", "chargeback"
 _UNDECIDED = ("pending", "in_process")
 _PAID = ("approved", "refunded", "charged_back")
 
@@ -150,6 +150,7 @@ class MercadoPagoSimulator(Simulator):
             self._move(found, *TOKENS["APRO" if action == "pay" else "OTHE"])
         elif found and action == "dispute" and found["status"] == "approved":
             self._move(found, "charged_back", "in_process")
+            self.records.add(_CHARGEBACK, {"id": _new_id(), "payment": payment}, tag=payment, now=self.now())
         else:
             return False
         return True
@@ -203,6 +204,9 @@ class MercadoPagoSimulator(Simulator):
             raise _invalid(1, "Params Error.") from None
         if "external_reference" in query:
             found = self.records.tagged(_PAYMENT, query["external_reference"], before=indexed)
+            results, total = found[offset : offset + limit], len(found)
+        elif (query.get("status"), query.get("range")) == ("charged_back", "date_last_updated"):
+            found = [self._find(_PAYMENT, one["payment"]) for one in self.records.between(_CHARGEBACK, start, end)]
             results, total = found[offset : offset + limit], len(found)
         else:
             results = self.records.between(_PAYMENT, start, end, offset=offset, limit=limit)

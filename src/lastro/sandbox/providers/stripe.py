@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar
 from urllib.parse import parse_qsl
 
@@ -37,7 +38,7 @@ TOKENS = {
 }
 """A status, or a decline code. Anything after a hyphen is ignored, so that tests can tell their cards apart."""
 
-_INTENT, _REFUND = "payment_intent", "refund"
+_INTENT, _REFUND, _DISPUTE = "payment_intent", "refund", "dispute"
 _CANCELABLE = ("requires_payment_method", "requires_confirmation", "requires_action", "requires_capture")
 _SEARCH = re.compile(r"""metadata\[["'](\w+)["']]:["'](.*)["']""").fullmatch
 _TAG = "lastro_attempt"
@@ -85,7 +86,8 @@ class StripeSimulator(Simulator):
     def operations(self) -> list[tuple[str, str, Operation]]:
         return [
             ("POST", "/v1/payment_intents", self._create),
-            ("GET", "/v1/payment_intents", self._list_intents),
+            ("GET", "/v1/payment_intents", partial(self._page, _INTENT)),
+            ("GET", "/v1/disputes", partial(self._page, _DISPUTE)),
             ("GET", "/v1/payment_intents/search", self._search),
             ("GET", "/v1/payment_intents/{id}", lambda asked: Reply(200, self._find(_INTENT, asked.path["id"]))),
             ("POST", "/v1/payment_intents/{id}/confirm", self._confirm),
@@ -114,9 +116,17 @@ class StripeSimulator(Simulator):
         intent = self.records.get(_INTENT, payment)
         if intent and action in ("pay", "decline") and intent["status"] in ("requires_action", "processing"):
             self._end(intent, "succeeded" if action == "pay" else "generic_decline")
-        elif intent and action == "dispute" and intent["status"] == "succeeded":
+        elif (
+            intent
+            and action == "dispute"
+            and intent["status"] == "succeeded"
+            and not self.records.tagged(_DISPUTE, payment)
+        ):
             dispute = {"id": f"dp_{payment[3:]}", "object": "dispute", "status": "needs_response"}
-            self._announce("charge.dispute.created", dispute | {"amount": intent["amount"], "payment_intent": payment})
+            details = {"amount": intent["amount"], "payment_intent": payment}
+            self._announce(
+                "charge.dispute.created", self.records.add(_DISPUTE, dispute | details, tag=payment, now=self.now())
+            )
         elif action == "fail_refund" and (refunds := self.records.tagged(_REFUND, payment)):
             self.records.save(
                 refund := refunds[-1] | {"status": "failed", "failure_reason": "expired_or_canceled_card"}
@@ -199,12 +209,12 @@ class StripeSimulator(Simulator):
         self._announce("payment_intent.canceled", intent)
         return Reply(200, intent)
 
-    def _list_intents(self, asked: Asked) -> Reply:
+    def _page(self, kind: str, asked: Asked) -> Reply:
         query = asked.query
         start, end = _integer(query, "created[gte]", 0), _integer(query, "created[lte]", 2**40) + 1
         limit = min(100, _integer(query, "limit", 10))
-        intents = self.records.newest(_INTENT, start, end, after=query.get("starting_after"), limit=limit + 1)
-        return _list(intents[:limit], "/v1/payment_intents", has_more=len(intents) > limit)
+        items = self.records.newest(kind, start, end, after=query.get("starting_after"), limit=limit + 1)
+        return _list(items[:limit], f"/v1/{kind}s", has_more=len(items) > limit)
 
     def _search(self, asked: Asked) -> Reply:
         match = _SEARCH(asked.query.get("query", ""))

@@ -64,6 +64,9 @@ create table charge_attempts (
     provider_id text collate "C",
     paid_at timestamptz,
     disputed bigint not null,
+    owed bigint not null,
+    is_credited boolean not null,
+    visits bigint not null,
     open_case bigint,
     unique (charge, ordinal)
 );
