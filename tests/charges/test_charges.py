@@ -118,6 +118,21 @@ async def test_whoever_was_credited_a_second_payment_bears_its_dispute(till):
     assert (await till.balance(), await till.internal("owed_to_payers")) == ((100_00, 0), 0)
 
 
+@pytest.mark.parametrize(("detail", "balance"), [("in_process", 0), ("settled", 0), ("reimbursed", 100_00)])
+async def test_a_chargeback_that_is_already_won_when_we_hear_of_it_debits_nothing(till, proxied, detail, balance):
+    proxy = await proxied("mercadopago")
+    charge = await till.charge({"proxied": "APRO"})
+    payment = {"id": int(charge["attempts"][0]["provider_id"]), "transaction_amount": 100, "currency_id": "BRL"}
+
+    async def listing(request, forward):
+        results = [payment | {"status": "charged_back", "status_detail": detail}]
+        return web.json_response({"results": results, "paging": {"total": 1}})
+
+    proxy.behave = listing
+    await sweep(till.bank.inside)
+    assert await till.balance() == (balance, 0)
+
+
 def test_resolving_any_case_of_a_charge_takes_the_right_to_move_money():
     assert [kind.name for kind in CASE_KINDS if not kind.moves_money] == []
 

@@ -98,7 +98,7 @@ class _Payment(msgspec.Struct, gc=False):
         pix = self.point_of_interaction.transaction_data if self.point_of_interaction else None
         if self.status == "pending" and pix and pix.qr_code:
             return replace(reading, verdict=Verdict.REQUIRES_ACTION, action={"type": "pix", "br_code": pix.qr_code})
-        if self.status == "charged_back":
+        if self.status == "charged_back" and self.status_detail != "reimbursed":  # which the seller has won
             refunded = _centavos(self.transaction_amount_refunded or Decimal()) or 0
             return replace(reading, disputed=(amount or 0) - refunded or amount or 0)
         return reading

@@ -6,7 +6,7 @@ from lastro.charges.adapters.base import Adapter
 from lastro.charges.model import Provider
 from lastro.charges.service.listing import LISTING_SECONDS, listed
 from lastro.charges.service.outcomes import Observe
-from lastro.charges.service.providers import Providers
+from lastro.charges.service.providers import Providers, dependency_of
 from lastro.charges.store import ATTEMPTS, PROVIDERS
 from lastro.telemetry.logs import log
 from lastro.values.errors import Problem
@@ -38,4 +38,4 @@ async def sweep(bank: Bank) -> None:
         try:
             await learn_disputes(bank, provider, adapter, now - _SWEPT, now)
         except Problem:  # the next sweep covers the same days
-            log.warning("disputes_not_listed", provider=provider.name)
+            log.warning("disputes_not_listed", dependency=dependency_of(provider.name))
