@@ -1,3 +1,61 @@
-from lastro.web.context import Context
+import asyncio
 
-CONTEXT = Context()
+from lastro.customers.service.standing import OnClosing
+from lastro.pix import views
+from lastro.pix.adapters.directory import DirectoryError
+from lastro.pix.adapters.participant import Participant
+from lastro.pix.merchant import routes as merchant
+from lastro.pix.merchant import webhooks
+from lastro.pix.model import ClaimStatus, KeyStatus, PixStatus
+from lastro.pix.refusals import DirectoryRateLimited
+from lastro.pix.routes import codes, operations, payments
+from lastro.pix.routes import fraud as fraud_routes
+from lastro.pix.routes import keys as key_routes
+from lastro.pix.service import claims, dispatch, fraud, keys, privacy, reconciling, sending, settling
+from lastro.pix.service.polling import poll_seconds
+from lastro.pix.store import CLAIMS, KEYS, LOGGED, PIXES
+from lastro.storage.books.model import Books, Projection
+from lastro.telemetry.logs import log
+from lastro.web.context import Bank, Context, Job
+from lastro.web.events import publish_rows
+
+
+async def _poll_directory(bank: Bank) -> None:
+    """The DICT pushes nothing: other banks' claims and disputes are found by asking."""
+    if await bank.get(Participant).is_in_use():
+        try:
+            await claims.notice_claims(bank)
+            await fraud.notice_disputes(bank)
+        except (DirectoryError, DirectoryRateLimited):
+            log.warning("dict_refused_poll")
+        await asyncio.sleep(poll_seconds(bank))
+
+
+CONTEXT = Context(
+    routes=[
+        *payments.routes,
+        *key_routes.routes,
+        *codes.routes,
+        *fraud_routes.routes,
+        *operations.routes,
+        *merchant.routes,
+    ],
+    events={
+        **publish_rows(PIXES, [*PixStatus, "returned"], lambda one: views.pix(one.row)),
+        **publish_rows(KEYS, list(KeyStatus), lambda one: views.key(one.row)),
+        **publish_rows(CLAIMS, list(ClaimStatus), lambda one: views.claim(one.row)),
+    },
+    books=Books(projections=[Projection.of_events(table) for table in LOGGED]),
+    jobs=[*dispatch.STREAM_JOBS, Job(_poll_directory, rest_seconds=0.5), reconciling.JOB, privacy.JOB],
+    extensions=[
+        dispatch.FLOW_KIND,
+        keys.FLOW_KIND,
+        claims.FLOW_KIND,
+        webhooks.FLOW_KIND,
+        *fraud.EXTENSIONS,
+        settling.UNCONFIRMED,
+        sending.CHALLENGE_OWNER,
+        OnClosing(lambda bank, customer: keys.DeleteKeysOnClosing(customer)),
+        privacy.PERSONAL_DATA,
+    ],
+)

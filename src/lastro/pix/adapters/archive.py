@@ -1,0 +1,45 @@
+"""Every signed envelope, sent or received, is kept encrypted."""
+
+import zlib
+from base64 import b64decode
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lastro.access.keyring import Keyring
+from lastro.pix.model import Direction, StoredMessage
+from lastro.pix.store import MESSAGES
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+
+
+class Envelope(NamedTuple):
+    direction: Direction
+    type: str
+    message_id: str | None
+    answers: str | None
+    document: bytes
+
+
+class KeepEnvelopes(Command[None]):
+    keyring: Keyring
+    packed: Sequence[Envelope]
+
+    @classmethod
+    def of(cls, keyring: Keyring, envelopes: Sequence[Envelope]) -> "KeepEnvelopes":
+        return cls(keyring, [one._replace(document=zlib.compress(one.document, 1)) for one in envelopes])
+
+    @property
+    def weight(self) -> int:
+        return 3 * len(self.packed)
+
+    def decide(self, draft: Draft) -> None:
+        for direction, message_type, message_id, answers, document in self.packed:
+            row = StoredMessage(draft.next_position, draft.now, direction, message_type, message_id, answers)
+            draft.save(MESSAGES, row, "kept")
+            self.keyring.create_key(draft, row.number)
+            self.keyring.seal(draft, row.number, {"document": document})
+
+
+async def read_envelope(keyring: Keyring, number: int) -> bytes | None:
+    packed = (await keyring.read(number)).get("document")
+    return zlib.decompress(b64decode(packed)) if packed else None

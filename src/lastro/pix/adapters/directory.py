@@ -1,0 +1,157 @@
+"""The DICT: the directory of keys, and the home of claims, infraction reports and refund requests."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from yarl import URL
+
+from lastro.pix.adapters.participant import Participant
+from lastro.pix.formats.keys import Key, KeyType
+from lastro.pix.formats.markup import Element, Fields, Unreadable, fields_of, leaf, node, parse, timestamp
+from lastro.pix.formats.messages import Party
+from lastro.pix.refusals import DirectoryRateLimited
+from lastro.telemetry.logs import log
+from lastro.values.errors import Unavailable
+from lastro.values.tax_ids import is_company
+from lastro.web.context import Bank
+
+TIMEOUT_SECONDS = 4
+_LIST_LIMIT = 200
+# These say that we are misconfigured, and nothing about the key.
+_NOT_AN_ANSWER = ("RequestSignatureInvalid", "")
+
+
+class DirectoryError(Exception):
+    """The DICT said no. `code` is its name for why."""
+
+    def __init__(self, code: str) -> None:
+        self.code = code
+
+
+class Collection(NamedTuple):
+    path: str
+    name: str
+
+
+CLAIMS = Collection("claims", "Claim")
+INFRACTION_REPORTS = Collection("infraction-reports", "InfractionReport")
+REFUNDS = Collection("refunds", "Refund")
+
+
+def _account(party: Party, opened_at: datetime) -> str:
+    fields = {"Participant": party.ispb, "Branch": party.branch, "AccountNumber": party.number}
+    return leaves(fields | {"AccountType": party.type, "OpeningDate": timestamp(opened_at)})
+
+
+def _owner(party: Party) -> str:
+    kind = "LEGAL_PERSON" if is_company(party.tax_id) else "NATURAL_PERSON"
+    return leaves({"Type": kind, "TaxIdNumber": party.tax_id, "Name": (party.name or "")[:100]})
+
+
+def leaves(fields: Mapping[str, str | None]) -> str:
+    return "".join(leaf(name, text) for name, text in fields.items())
+
+
+class Directory:
+    """Silence, a 5xx and an answer whose signature fails all raise Unavailable: the outcome is unknown."""
+
+    def __init__(self, bank: Bank) -> None:
+        self._participant = bank.get(Participant)
+
+    async def look_up(self, key: str, *, payer: str, end_to_end_id: str) -> Party:
+        headers = {"PI-PayerId": payer, "PI-EndToEndId": end_to_end_id}
+        entry = self._part(await self._call(f"entries/{quote(key, safe='')}", headers=headers), "Entry")
+        return Party(
+            entry["Account/Participant"],
+            entry.get("Account/Branch"),
+            entry["Account/AccountNumber"],
+            entry["Account/AccountType"],
+            entry["Owner/TaxIdNumber"],
+            entry.get("Owner/TradeName") or entry["Owner/Name"],
+        )
+
+    async def register(
+        self, key_type: KeyType, key: str | None, holder: Party, opened_at: datetime, request: str
+    ) -> str:
+        """Idempotent on `request`. Returns the key, which for a random one the DICT makes."""
+        entry = leaves({"Key": key, "KeyType": key_type.upper()})
+        entry += node("Account", _account(holder, opened_at)) + node("Owner", _owner(holder))
+        fields = leaves({"Reason": "USER_REQUESTED", "RequestId": request})
+        return self._part(
+            await self._call("entries/", node("CreateEntryRequest", node("Entry", entry), fields)), "Entry"
+        )["Key"]
+
+    async def delete(self, key: str, reason: str) -> None:
+        fields = leaves({"Key": key, "Participant": await self._ispb(), "Reason": reason})
+        await self._call(f"entries/{quote(key, safe='')}/delete", node("DeleteEntryRequest", fields))
+
+    async def open_claim(self, claim_type: str, key: Key, claimer: Party, opened_at: datetime) -> Fields:
+        claim = leaves({"Type": claim_type.upper(), "Key": key.value, "KeyType": key.type.upper()})
+        claim += node("ClaimerAccount", _account(claimer, opened_at)) + node("Claimer", _owner(claimer))
+        return self._part(await self._call("claims/", node("CreateClaimRequest/Claim", claim)), "Claim")
+
+    async def create(self, collection: Collection, **fields: str | None) -> Fields:
+        content = leaf("Participant", await self._ispb()) + node(collection.name, leaves(fields))
+        answer = await self._call(f"{collection.path}/", node(f"Create{collection.name}Request", content))
+        return self._part(answer, collection.name)
+
+    async def get(self, collection: Collection, dict_id: str) -> Fields:
+        return self._part(await self._call(f"{collection.path}/{quote(dict_id, safe='')}"), collection.name)
+
+    async def act(self, collection: Collection, dict_id: str, action: str, **fields: str | None) -> Fields:
+        content = leaves({f"{collection.name}Id": dict_id, "Participant": await self._ispb(), **fields})
+        request = node(f"{action.capitalize()}{collection.name}Request", content)
+        return self._part(
+            await self._call(f"{collection.path}/{quote(dict_id, safe='')}/{action}", request), collection.name
+        )
+
+    async def find(self, collection: Collection, **filters: str) -> list[Fields]:
+        found: dict[str, Fields] = {}
+        while True:
+            query = urlencode({"Participant": await self._ispb(), "Limit": _LIST_LIMIT, **filters})
+            answer, known = await self._call(f"{collection.path}/?{query}"), len(found)
+            page = [fields_of(one) for one in answer.iterfind(f"{collection.name}s/{collection.name}")]
+            found |= {one["Id"]: one for one in page}
+            if answer.findtext("HasMoreElements") != "true" or len(found) == known:
+                return list(found.values())
+            filters["ModifiedAfter"] = page[-1]["LastModified"]
+
+    async def _ispb(self) -> str:
+        return (await self._participant.profile()).ispb
+
+    @staticmethod
+    def _part(answer: Element, name: str) -> Fields:
+        if (part := answer.find(name)) is None:
+            raise Unavailable("The DICT's answer is incomplete.")
+        return fields_of(part)
+
+    async def _call(self, path: str, request: str | None = None, headers: Mapping[str, str] = {}) -> Element:
+        profile = await self._participant.profile()
+        try:
+            async with self._participant.session.request(
+                "POST" if request else "GET",
+                URL(f"{profile.network.dict_url.rstrip('/')}/api/v2/{path}", encoded=True),
+                data=profile.signer.sign(request) if request else None,
+                headers={"Content-Type": "application/xml", "PI-RequestingParticipant": profile.ispb, **headers},
+                ssl=profile.tls,
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+                allow_redirects=False,
+            ) as response:
+                body = await response.read()
+            if response.status in (200, 201):
+                return profile.verifier.verify(body)
+            if response.status == 429:
+                raise DirectoryRateLimited
+            if 400 <= response.status < 500:
+                code = fields_of(parse(body)).get("type", "").rpartition("/")[2]
+                if code not in _NOT_AN_ANSWER:
+                    raise DirectoryError(code[:64])
+                log.error("dict_refused_request", cause=code)
+        except Unreadable as error:
+            log.error("dict_answer_unreadable", cause=str(error))
+        except (aiohttp.ClientError, TimeoutError):
+            pass
+        raise Unavailable("The DICT did not answer. Send the same request again.")

@@ -1,0 +1,1 @@
+"""The Banco Central's formats. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""The Banco Central's merchant API (API Pix)."""

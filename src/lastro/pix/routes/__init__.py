@@ -1,0 +1,1 @@
+"""Lastro's own Pix routes."""

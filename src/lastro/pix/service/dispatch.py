@@ -1,0 +1,110 @@
+"""The flow of a Pix in flight: send it, send it again, ask about it. Only an answer ends it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from lastro.access.keyring import Keyring, read_sealed
+from lastro.flows.model import FLOWS, Flow, FlowKind, Outcome, Report
+from lastro.pix.adapters.participant import Participant
+from lastro.pix.adapters.spi import POST_TIMEOUT_SECONDS, Outgoing, Query, Spi
+from lastro.pix.formats.messages import Payment, Return, Status
+from lastro.pix.model import IN_FLIGHT, RESEND_PERIOD, Direction, Pix, PixStatus
+from lastro.pix.service.receiving import commands_for
+from lastro.pix.service.settling import PIX_FLOW, Doubt, flow_key
+from lastro.pix.store import PIXES
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.storage.shared_reads import SharedRead
+from lastro.web.context import Bank, Job
+
+_FIRST_ATTEMPT_THAT_ASKS = 3
+_FIRST_RESEND_SECONDS = 1
+_STREAMS = 2
+
+
+class _EndFlow(Command[None]):
+    number: int
+
+    def decide(self, draft: Draft) -> None:
+        draft.delete(FLOWS, flow_key(self.number))
+
+
+def _order(pix: Pix, sealed: Mapping[str, Any], ispb: str) -> Outgoing:
+    """The same each time, to the letter, since the SPI refuses a known id with other content."""
+    original = pix.original_end_to_end_id
+    if pix.direction == Direction.IN:
+        status = "RJCT" if pix.status == PixStatus.REJECTED else "ACSP"
+        return Status(pix.end_to_end_id, original or pix.end_to_end_id, status, pix.reason)
+    if original:
+        return Return(
+            pix.end_to_end_id, original, pix.amount, pix.return_reason or "", ispb, pix.ispb, sealed["description"]
+        )
+    return replace(msgspec.convert(sealed["payment"], Payment), accepted_at=pix.accepted_at)
+
+
+def _to_send(pix: Pix, sealed: Mapping[str, Any], *, attempts: int, ispb: str, now: datetime) -> list[Outgoing]:
+    is_recent, is_in_flight = now - pix.created_at < RESEND_PERIOD, pix.status in IN_FLIGHT
+    owes_rejection = pix.direction == Direction.IN and pix.status == PixStatus.REJECTED
+    items = [_order(pix, sealed, ispb)] if is_recent and (is_in_flight or owes_rejection) else []
+    if is_in_flight and (attempts >= _FIRST_ATTEMPT_THAT_ASKS or not is_recent):
+        items.append(Query(pix.end_to_end_id))
+    return items
+
+
+class Dispatcher:
+    """Attempts that wait together share messages and posts, as commands share a commit."""
+
+    def __init__(self, bank: Bank) -> None:
+        self._bank = bank
+        self._shared = SharedRead(self._dispatch)
+
+    async def attempt(self, flow: Flow) -> Report:
+        return await self._shared.get((flow.subject, flow.attempts)) or Report(Outcome.UNKNOWN)
+
+    async def _dispatch(self, attempts: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Report]:
+        bank, keyring = self._bank, self._bank.get(Keyring)
+        ispb = (await bank.get(Participant).profile()).ispb
+        async with bank.shard.connection() as connection:
+            pixes = await PIXES.by_key(connection, [number for number, _ in attempts])
+            outgoing = [pix.details for pix in pixes.values() if pix.direction == Direction.OUT]
+            sealed = await read_sealed(connection, outgoing) if outgoing else {}
+            now = await connection.fetchval("select log_time()")
+        items = {
+            number: _to_send(pixes[number], keyring.unseal(sealed.get(number)), attempts=count, ispb=ispb, now=now)
+            for number, count in attempts
+        }
+        sent = await bank.get(Spi).send([item for some in items.values() for item in some], now)
+        reports = {}
+        for number, count in attempts:
+            first = items[number][:1]
+            outcome, retry_after = sent[type(first[0]), first[0].id] if first else (Outcome.PENDING, None)
+            if outcome != Outcome.PENDING:
+                retry_after = retry_after or (_FIRST_RESEND_SECONDS if count == 1 else None)
+                doubt = Doubt(bank, number) if outcome == Outcome.UNKNOWN else None
+                reports[number, count] = Report(outcome, doubt, retry_after)
+            else:
+                reports[number, count] = Report(
+                    outcome, None if pixes[number].status in IN_FLIGHT else _EndFlow(number)
+                )
+        return reports
+
+
+async def _listen(bank: Bank) -> None:
+    if await bank.get(Participant).is_in_use():
+        await bank.get(Spi).listen(partial(commands_for, bank))
+
+
+FLOW_KIND = FlowKind(
+    PIX_FLOW,
+    lambda bank, flow: bank.get(Dispatcher).attempt(flow),
+    timeout_seconds=2 * POST_TIMEOUT_SECONDS + 1,
+    backoff_seconds=(5, *[2] * 8, *[5] * 60, *[30] * 100, 300),
+    concurrency=500,
+    on_deadline=lambda bank, flow: Doubt(bank, flow.subject),
+)
+STREAM_JOBS = [Job(_listen, rest_seconds=0.1)] * _STREAMS

@@ -1,0 +1,355 @@
+"""The precautionary block, and the MED: infraction reports and the refunds that follow them."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from lastro.access.keyring import Keyring
+from lastro.cases.model import CaseKind, Resolution
+from lastro.cases.service import close_case, is_open, load_cases, open_case
+from lastro.flows.model import FLOWS, Flow, FlowKind, Outcome, Report, new_flow
+from lastro.ledger.refusals import BlockNotActive
+from lastro.ledger.service.states import named_account
+from lastro.pix import refusals
+from lastro.pix.adapters.directory import INFRACTION_REPORTS, REFUNDS, Directory, DirectoryError
+from lastro.pix.adapters.participant import Participant
+from lastro.pix.formats.amounts import to_centavos, to_decimal
+from lastro.pix.formats.markup import Fields
+from lastro.pix.model import (
+    DISPUTE,
+    IN_FLIGHT,
+    PIX,
+    PRECAUTION_PERIOD,
+    REFUND_REQUEST_PERIOD,
+    REPORT_PERIOD,
+    BlockReason,
+    Direction,
+    Dispute,
+    DisputeKind,
+    DisputeRole,
+    DisputeStatus,
+    Pix,
+    PixStatus,
+)
+from lastro.pix.service.holders import Holders
+from lastro.pix.service.polling import directory_flow, finish, wake
+from lastro.pix.service.returns import SendReturn, funds_for_refund, require_received
+from lastro.pix.service.settling import FRAUD_RETURN, load_pixes, set_block
+from lastro.pix.store import DISPUTES, PIXES, change, current_time, must_read, read_by_id
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.values.errors import Refusal
+from lastro.values.ids import IdKind
+from lastro.web.context import Bank
+
+_DISPUTE_FLOW = "pix_dispute"
+_PRECAUTION_FLOW = "pix_precaution"
+_COLLECTIONS = {DisputeKind.INFRACTION_REPORT: INFRACTION_REPORTS, DisputeKind.REFUND_REQUEST: REFUNDS}
+_INCOMING = {
+    DisputeKind.INFRACTION_REPORT: {"IsCredited": "true", "IncludeDetails": "true"},
+    DisputeKind.REFUND_REQUEST: {"ParticipantRole": "CONTESTED", "IncludeDetails": "true"},
+}
+_OUTGOING = {
+    DisputeKind.INFRACTION_REPORT: {"IsDebited": "true"},
+    DisputeKind.REFUND_REQUEST: {"ParticipantRole": "REQUESTING"},
+}
+_AGREEING = ("AGREED", "TOTALLY_ACCEPTED", "PARTIALLY_ACCEPTED")
+
+
+class _OnPix(Command[Pix]):
+    number: int
+
+    kind: ClassVar[IdKind] = PIX
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_pixes(draft, [command.number for command in commands])
+
+
+class BlockAsPrecaution(_OnPix):
+    def decide(self, draft: Draft) -> Pix:
+        pix = draft.find(PIXES, self.number)
+        require_received(pix)
+        if pix.block_reason:
+            raise refusals.AlreadyBlocked(pix.id)
+        if (until := (pix.settled_at or draft.now) + PRECAUTION_PERIOD) <= draft.now:
+            raise refusals.PeriodExpired(pix.id)
+        draft.put(FLOWS, new_flow(f"{_PRECAUTION_FLOW}/{pix.number}", _PRECAUTION_FLOW, pix.number, due_at=until))
+        return set_block(draft, pix, pix.left_to_return, BlockReason.PRECAUTION)
+
+
+class EndPrecaution(_OnPix):
+    is_due: bool = False
+
+    def decide(self, draft: Draft) -> Pix:
+        pix = draft.find(PIXES, self.number)
+        finish(draft, _PRECAUTION_FLOW, pix.number)
+        if pix.block and pix.block_reason == BlockReason.PRECAUTION:
+            return set_block(draft, pix, 0, BlockReason.PRECAUTION)
+        if not self.is_due:
+            raise BlockNotActive(pix.id)
+        return pix
+
+
+async def _end_precaution(bank: Bank, flow: Flow) -> Report:
+    return Report(Outcome.SUCCEEDED, EndPrecaution(flow.subject, is_due=True))
+
+
+async def _load_disputes(draft: Draft, pixes: Sequence[int]) -> None:
+    disputes = await draft.load_where(DISPUTES, "pix = any($1)", pixes)
+    await load_pixes(draft, pixes)
+    await load_cases(draft, [dispute.open_case for dispute in disputes if dispute.open_case])
+
+
+def _disputes_of(draft: Draft, pix: int, kind: DisputeKind) -> list[Dispute]:
+    return [one for one in draft.rows[DISPUTES].values() if one and (one.pix, one.kind) == (pix, kind)]
+
+
+def _open(draft: Draft, keyring: Keyring, pix: Pix, kind: DisputeKind, amount: int, remote: Fields) -> Dispute:
+    role = DisputeRole.PAYEE if pix.direction == Direction.IN else DisputeRole.PAYER
+    number, account = draft.next_position, pix.account or 0
+    dispute = Dispute(
+        number, draft.now, account, pix.number, pix.end_to_end_id, amount, kind, role, dict_id=remote.get("Id")
+    )
+    draft.save(DISPUTES, dispute, dispute.status)
+    keyring.create_key(draft, number)
+    keyring.seal(draft, number, {"details": remote.get("ReportDetails") or remote.get("RefundDetails")})
+    wake(draft, _DISPUTE_FLOW, number, account=None if role == DisputeRole.PAYEE else account)
+    return dispute
+
+
+def _unblock(draft: Draft, number: int) -> None:
+    pix, reports = draft.find(PIXES, number), _disputes_of(draft, number, DisputeKind.INFRACTION_REPORT)
+    is_under_analysis = any(report.status == DisputeStatus.OPEN for report in reports)
+    if pix.block and pix.block_reason == BlockReason.INFRACTION and not is_under_analysis:
+        set_block(draft, pix, 0, BlockReason.INFRACTION)
+
+
+class ReportInfraction(Command[Dispute]):
+    keyring: Keyring
+    pix: int
+    details: str
+
+    kind: ClassVar[IdKind] = DISPUTE
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await _load_disputes(draft, [command.pix for command in commands])
+
+    def decide(self, draft: Draft) -> Dispute:
+        pix = draft.find(PIXES, self.pix)
+        if pix.status != PixStatus.SETTLED or pix.is_return:
+            raise refusals.PixNotSettled(pix.id)
+        if pix.peer_account:
+            raise refusals.NotReportable(pix.id)
+        if draft.now > (pix.settled_at or draft.now) + REPORT_PERIOD:
+            raise refusals.PeriodExpired(pix.id)
+        earlier = _disputes_of(draft, pix.number, DisputeKind.INFRACTION_REPORT)
+        if any(one.status not in (DisputeStatus.CANCELLED, DisputeStatus.REJECTED) for one in earlier):
+            raise refusals.AlreadyReported(pix.id)
+        return _open(
+            draft, self.keyring, pix, DisputeKind.INFRACTION_REPORT, pix.amount, {"ReportDetails": self.details}
+        )
+
+
+def _refund(draft: Draft, bank: Bank, ispb: str, dispute: Dispute, reason: str) -> Dispute:
+    """Returns as much of what was asked as the account has."""
+    pix, mark = draft.find(PIXES, dispute.pix), draft.mark()
+    amount, refund = min(dispute.amount, pix.left_to_return, funds_for_refund(draft, pix)), None
+    try:
+        refund = SendReturn(bank, ispb, pix.number, amount, reason).decide(draft).number if amount else None
+    except Refusal:
+        draft.rewind(mark)
+    if refund is None:
+        cause = "OTHER" if amount else "NO_BALANCE"
+        return change(draft, DISPUTES, dispute, status=DisputeStatus.DISAGREED, decided_at=draft.now, reason=cause)
+    return change(draft, DISPUTES, dispute, status=DisputeStatus.AGREED, decided_at=draft.now, refund=refund)
+
+
+class _Notice(Command[None]):
+    bank: Bank
+    ispb: str
+    pix: int
+    person: int | None
+    dispute_kind: DisputeKind
+    remote: Fields
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await _load_disputes(draft, [command.pix for command in commands])
+
+    def decide(self, draft: Draft) -> None:
+        if any(one.dict_id == self.remote["Id"] for one in _disputes_of(draft, self.pix, self.dispute_kind)):
+            return
+        keyring, pix = self.bank.get(Keyring), draft.find(PIXES, self.pix)
+        amount = min(pix.amount, to_centavos(self.remote.get("RefundAmount", "0"))) or pix.amount
+        dispute = _open(draft, keyring, pix, self.dispute_kind, amount, self.remote)
+        reports = _disputes_of(draft, self.pix, DisputeKind.INFRACTION_REPORT)
+        if self.dispute_kind == DisputeKind.INFRACTION_REPORT:
+            if named_account(draft, dispute.account).status not in ("closed", "rejected"):
+                set_block(draft, pix, pix.left_to_return, BlockReason.INFRACTION)
+        elif self.remote["RefundReason"] == "FRAUD" and any(one.status == DisputeStatus.AGREED for one in reports):
+            _refund(draft, self.bank, self.ispb, dispute, FRAUD_RETURN)
+            return
+        evidence = {"pix": pix.id, "number": pix.number, "ispb": self.ispb, "amount": amount, "dict": self.remote}
+        subject = DISPUTE.format(dispute.number)
+        case = open_case(draft, keyring, f"pix_{dispute.kind}", subject=subject, evidence=evidence, person=self.person)
+        change(draft, DISPUTES, dispute, open_case=case)
+
+
+class _OnDispute(Command[None]):
+    bank: Bank
+    number: int
+    pix: int
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await _load_disputes(draft, [command.pix for command in commands])
+
+
+class _Decide(_OnDispute):
+    agrees: bool
+    ispb: str
+
+    def decide(self, draft: Draft) -> None:
+        dispute = draft.find(DISPUTES, self.number)
+        if self.agrees and dispute.kind == DisputeKind.REFUND_REQUEST:
+            _refund(draft, self.bank, self.ispb, dispute, "BE08")
+            return
+        status = DisputeStatus.AGREED if self.agrees else DisputeStatus.DISAGREED
+        change(draft, DISPUTES, dispute, status=status, decided_at=draft.now)
+        if not self.agrees and dispute.kind == DisputeKind.INFRACTION_REPORT:
+            _unblock(draft, self.pix)
+
+
+class _Record(_OnDispute):
+    """What the DICT now says."""
+
+    dict_id: str | None = None
+    ends_as: DisputeStatus | None = None
+    reason: str | None = None
+
+    def decide(self, draft: Draft) -> None:
+        dispute = draft.find(DISPUTES, self.number)
+        if self.dict_id and not dispute.dict_id:
+            dispute = change(draft, DISPUTES, dispute, dict_id=self.dict_id)
+        if self.ends_as is None:
+            return
+        finish(draft, _DISPUTE_FLOW, dispute.number)
+        if dispute.open_case and is_open(draft, dispute.open_case):
+            close_case(draft, dispute.open_case, self.ends_as)
+        if dispute.status != self.ends_as:
+            change(draft, DISPUTES, dispute, status=self.ends_as, decided_at=draft.now, reason=self.reason)
+            pix, is_report = draft.find(PIXES, self.pix), dispute.kind == DisputeKind.INFRACTION_REPORT
+            if (
+                is_report
+                and (dispute.role, self.ends_as) == (DisputeRole.PAYER, DisputeStatus.AGREED)
+                and pix.left_to_return
+            ):
+                _open(draft, self.bank.get(Keyring), pix, DisputeKind.REFUND_REQUEST, pix.left_to_return, {})
+        if dispute.role == DisputeRole.PAYEE:
+            _unblock(draft, self.pix)
+
+
+async def _create(bank: Bank, dispute: Dispute) -> Fields:
+    directory, collection = bank.get(Directory), _COLLECTIONS[dispute.kind]
+    if dispute.kind == DisputeKind.INFRACTION_REPORT:
+        fields = {"InfractionType": "FRAUD", "ReportDetails": (await bank.get(Keyring).read(dispute.number))["details"]}
+    else:
+        fields = {"RefundReason": "FRAUD", "RefundAmount": to_decimal(dispute.amount)}
+    try:
+        return await directory.create(collection, TransactionId=dispute.end_to_end_id, **fields)
+    except DirectoryError as error:  # the one in the way is ours, from a try whose answer was lost
+        for remote in await directory.find(collection, **_OUTGOING[dispute.kind]) if "Already" in error.code else ():
+            if remote["TransactionId"] == dispute.end_to_end_id and remote["Status"] != "CANCELLED":
+                return remote
+        raise
+
+
+async def _close_refund(bank: Bank, dispute: Dispute) -> tuple[DisputeStatus | None, str | None]:
+    refund: Pix | None = await must_read(bank, PIXES.by_key, dispute.refund) if dispute.refund else None
+    if refund and refund.status in IN_FLIGHT:
+        return None, None
+    if refund and refund.status == PixStatus.SETTLED:
+        result = "TOTALLY_ACCEPTED" if refund.amount == dispute.amount else "PARTIALLY_ACCEPTED"
+        fields, status = {"RefundTransactionId": refund.end_to_end_id}, DisputeStatus.AGREED
+    else:
+        result = "REJECTED"
+        fields, status = {"RefundRejectionReason": dispute.reason or "OTHER"}, DisputeStatus.DISAGREED
+    await bank.get(Directory).act(REFUNDS, dispute.dict_id or "", "close", RefundAnalysisResult=result, **fields)
+    return status, result
+
+
+async def _answer_report(bank: Bank, dispute: Dispute, remote: Fields) -> DisputeStatus | None:
+    directory = bank.get(Directory)
+    if remote["Status"] == "OPEN":
+        await directory.act(INFRACTION_REPORTS, remote["Id"], "acknowledge")
+    if dispute.decided_at is None:
+        return None
+    if remote["Status"] != "CLOSED":
+        await directory.act(INFRACTION_REPORTS, remote["Id"], "close", AnalysisResult=dispute.status.upper())
+    # After an agreement the block waits for the refund request, for as long as the payer's bank has to make one.
+    has_block = (await must_read(bank, PIXES.by_key, dispute.pix)).block is not None
+    is_waiting = has_block and await current_time(bank) < dispute.decided_at + REFUND_REQUEST_PERIOD
+    return None if is_waiting else dispute.status
+
+
+async def _attempt(bank: Bank, number: int) -> Report:
+    dispute: Dispute = await must_read(bank, DISPUTES.by_key, number)
+    record = _Record(bank, number, dispute.pix)
+    try:
+        collection = _COLLECTIONS[dispute.kind]
+        remote = await (
+            bank.get(Directory).get(collection, dispute.dict_id) if dispute.dict_id else _create(bank, dispute)
+        )
+        record.dict_id = remote["Id"]
+        if remote["Status"] == "CANCELLED":
+            record.ends_as = DisputeStatus.CANCELLED
+        elif dispute.role == DisputeRole.PAYER:
+            if remote["Status"] == "CLOSED":
+                record.reason = remote["AnalysisResult"]
+                record.ends_as = DisputeStatus.AGREED if record.reason in _AGREEING else DisputeStatus.DISAGREED
+        elif dispute.kind == DisputeKind.INFRACTION_REPORT:
+            record.ends_as = await _answer_report(bank, dispute, remote)
+        elif dispute.decided_at:
+            record.ends_as, record.reason = await _close_refund(bank, dispute)
+    except DirectoryError as error:
+        if dispute.dict_id:
+            return Report(Outcome.FAILED)
+        record.ends_as, record.reason = DisputeStatus.REJECTED, error.code
+    return Report(Outcome.PENDING, record)
+
+
+async def notice_disputes(bank: Bank) -> None:
+    ispb = (await bank.get(Participant).profile()).ispb
+    for kind, filters in _INCOMING.items():
+        for remote in await bank.get(Directory).find(_COLLECTIONS[kind], Status="OPEN", **filters):
+            pix = await bank.shard.read(read_by_id, (Direction.IN, remote["TransactionId"]))
+            if pix and pix.status == PixStatus.RECEIVED:
+                holder = await bank.get(Holders).of(pix.account or 0)
+                person = holder.customer.number if holder else None
+                await bank.shard.writer.execute(_Notice(bank, ispb, pix.number, person, kind, remote))
+
+
+def _resolve(bank: Bank, resolution: Resolution) -> _Decide:
+    number, evidence = DISPUTE.parse(resolution.case.subject), resolution.evidence
+    return _Decide(bank, number, evidence["number"], resolution.action == "agree", evidence["ispb"])
+
+
+EXTENSIONS = [
+    FlowKind(_PRECAUTION_FLOW, _end_precaution, timeout_seconds=1, backoff_seconds=(1,)),
+    directory_flow(_DISPUTE_FLOW, _attempt),
+    CaseKind(
+        f"pix_{DisputeKind.INFRACTION_REPORT}",
+        actions={
+            "agree": "It was fraud. The block stays, and pays the refund when the payer's bank asks for it.",
+            "disagree": "It was not. The block ends.",
+        },
+        resolve=_resolve,
+        confidential=True,
+    ),
+    CaseKind(
+        f"pix_{DisputeKind.REFUND_REQUEST}",
+        actions={"agree": "Returns what the account has, up to the amount.", "disagree": "Refuses the request."},
+        resolve=_resolve,
+    ),
+]

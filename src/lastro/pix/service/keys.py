@@ -1,0 +1,203 @@
+"""Registering and deleting Pix keys. The intent is committed first, and a flow sees it through at the DICT."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import ClassVar, Self
+
+from lastro.access.keyring import DATA_KEYS, Keyring
+from lastro.flows.model import FLOWS, Outcome, Report, new_flow
+from lastro.ledger.service.states import load_states, named_account
+from lastro.pix import refusals
+from lastro.pix.adapters.directory import TIMEOUT_SECONDS, Directory, DirectoryError
+from lastro.pix.adapters.participant import Participant
+from lastro.pix.formats.keys import KeyType
+from lastro.pix.model import MOST_KEYS, PIX_KEY, KeyLookup, KeyStatus, PixKey
+from lastro.pix.service.holders import Holder, Holders
+from lastro.pix.service.polling import directory_flow, finish, wake
+from lastro.pix.store import KEY_LOOKUPS, KEYS, MERCHANT_WEBHOOKS, change, must_read
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.values.errors import Problem, Refusal
+from lastro.values.ids import IdKind
+from lastro.values.tax_ids import is_company
+from lastro.web.context import Bank
+
+KEY_FLOW = "pix_key"
+_CLOSURE = "ACCOUNT_CLOSURE"
+_LIVE = "status not in ('deleted', 'rejected')"
+_REFUSALS: dict[str, type[Refusal]] = {
+    "EntryKeyOwnedByDifferentPerson": refusals.PixKeyOfOtherPerson,
+    "EntryKeyInCustodyOfDifferentParticipant": refusals.PixKeyAtOtherBank,
+    "EntryAlreadyExists": refusals.PixKeyExists,
+    "EntryLimitExceeded": refusals.PixKeyLimit,
+    "EntryLockedByClaim": refusals.PixKeyLocked,
+}
+
+
+def refusal_for(code: str | None) -> Refusal:
+    return _REFUSALS[code]() if code in _REFUSALS else refusals.DirectoryRefused(f"The DICT answered {code}.")
+
+
+def key_digest(keyring: Keyring, key: str) -> bytes:
+    return keyring.digest("pix key", key)
+
+
+def request_id(keyring: Keyring, number: int) -> str:
+    """The same on every try, which is what makes the DICT's operations idempotent."""
+    return str(uuid.UUID(bytes=keyring.digest("dict request", str(number))[:16], version=4))
+
+
+async def load_keys(draft: Draft, numbers: Iterable[int]) -> None:
+    numbers = list(numbers)
+    await draft.load(KEYS, numbers)
+    await draft.load(DATA_KEYS, numbers)
+    await draft.load_where(KEY_LOOKUPS, "pix_key = any($1)", numbers)
+
+
+def activate(draft: Draft, keyring: Keyring, key: PixKey, value: str) -> PixKey:
+    keyring.seal(draft, key.number, {"key": value})
+    draft.put(KEY_LOOKUPS, KeyLookup(key_digest(keyring, value), key.number))
+    return change(draft, KEYS, key, status=KeyStatus.ACTIVE)
+
+
+def end_key(draft: Draft, key: PixKey, status: KeyStatus, reason: str | None) -> PixKey:
+    for lookup in list(draft.rows[KEY_LOOKUPS].values()):
+        if lookup and lookup.pix_key == key.number:
+            draft.delete(KEY_LOOKUPS, lookup.digest)
+    draft.delete(MERCHANT_WEBHOOKS, key.number)
+    finish(draft, KEY_FLOW, key.number)
+    return change(draft, KEYS, key, status=status, reason=reason)
+
+
+def _start_after_the_request(draft: Draft, key: PixKey) -> None:
+    """The request makes the first attempt itself. The flow is for when that one is cut short."""
+    due_at = draft.now + timedelta(seconds=TIMEOUT_SECONDS)
+    draft.put(FLOWS, new_flow(f"{KEY_FLOW}/{key.number}", KEY_FLOW, key.number, due_at=due_at, account=key.account))
+
+
+class AddKey(Command[PixKey]):
+    keyring: Keyring
+    holder: Holder
+    type: KeyType
+    value: str | None
+    status: KeyStatus = KeyStatus.PENDING
+
+    kind: ClassVar[IdKind] = PIX_KEY
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        accounts = [command.holder.customer.account for command in commands]
+        await load_states(draft, accounts)
+        await draft.load_where(KEYS, f"account = any($1) and {_LIVE}", accounts)
+        await draft.load(KEY_LOOKUPS, [key_digest(one.keyring, one.value) for one in commands if one.value])
+
+    def decide(self, draft: Draft) -> PixKey:
+        customer = self.holder.customer
+        named_account(draft, customer.account).require_status_for(1)
+        if self.type in (KeyType.CPF, KeyType.CNPJ) and (self.value or "") != self.holder.tax_id:
+            raise refusals.PixKeyNotHolders
+        own = [
+            key for key in draft.rows[KEYS].values() if key and key.account == customer.account and not key.has_ended
+        ]
+        digest = key_digest(self.keyring, self.value) if self.value and self.status == KeyStatus.PENDING else None
+        if digest and (taken := draft.get(KEY_LOOKUPS, digest)):
+            is_own = any(key.number == taken.pix_key for key in own)
+            raise refusals.PixKeyExists(PIX_KEY.format(taken.pix_key)) if is_own else refusals.PixKeyOfOtherPerson()
+        if len(own) >= MOST_KEYS[is_company(self.holder.tax_id)]:
+            raise refusals.PixKeyLimit
+        key = PixKey(draft.next_position, draft.now, customer.account, customer.number, self.type, self.status)
+        draft.save(KEYS, key, key.status)
+        self.keyring.create_key(draft, key.number)
+        self.keyring.seal(draft, key.number, {"key": self.value})
+        if digest:
+            draft.put(KEY_LOOKUPS, KeyLookup(digest, key.number))
+        if self.status == KeyStatus.PENDING:
+            _start_after_the_request(draft, key)
+        return key
+
+
+class _OnKey(Command[PixKey]):
+    number: int
+
+    kind: ClassVar[IdKind] = PIX_KEY
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await load_keys(draft, [command.number for command in commands])
+
+
+class DeleteKey(_OnKey):
+    def decide(self, draft: Draft) -> PixKey:
+        key = draft.find(KEYS, self.number)
+        if key.status in (KeyStatus.DELETING, KeyStatus.DELETED):
+            return key
+        if key.status != KeyStatus.ACTIVE:
+            raise refusals.PixKeyNotActive(PIX_KEY.format(key.number))
+        _start_after_the_request(draft, key)
+        return change(draft, KEYS, key, status=KeyStatus.DELETING, reason=None)
+
+
+class DeleteKeysOnClosing(Command[None]):
+    customer: int
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        await draft.load_where(KEYS, f"customer = any($1) and {_LIVE}", [command.customer for command in commands])
+
+    def decide(self, draft: Draft) -> None:
+        for key in list(draft.rows[KEYS].values()):
+            if key and key.customer == self.customer and key.status == KeyStatus.ACTIVE:
+                change(draft, KEYS, key, status=KeyStatus.DELETING, reason=_CLOSURE)
+                wake(draft, KEY_FLOW, key.number)
+
+
+class _RecordAnswer(_OnKey):
+    keyring: Keyring
+    asked_as: KeyStatus
+    value: str
+    error: str | None
+
+    def decide(self, draft: Draft) -> PixKey:
+        key = draft.find(KEYS, self.number)
+        if key.status != self.asked_as:
+            return key
+        if key.status == KeyStatus.PENDING and self.error:
+            return end_key(draft, key, KeyStatus.REJECTED, self.error)
+        if key.status == KeyStatus.DELETING and self.error in (None, "NotFound"):
+            return end_key(draft, key, KeyStatus.DELETED, key.reason)
+        if key.reason == _CLOSURE:  # a claim locks it, and the flow waits for that to end
+            return key
+        finish(draft, KEY_FLOW, key.number)
+        if key.status == KeyStatus.PENDING:
+            return activate(draft, self.keyring, key, self.value)
+        return change(draft, KEYS, key, status=KeyStatus.ACTIVE, reason=self.error)
+
+
+async def _attempt(bank: Bank, number: int) -> Report:
+    keyring, directory = bank.get(Keyring), bank.get(Directory)
+    key: PixKey = await must_read(bank, KEYS.by_key, number)
+    value, error = (await keyring.read(number)).get("key", ""), None
+    try:
+        if key.status == KeyStatus.DELETING:
+            await directory.delete(value, key.reason or "USER_REQUESTED")
+        elif key.status == KeyStatus.PENDING and (holder := await bank.get(Holders).of(key.account)):
+            party, opened_at = holder.party(await bank.get(Participant).profile()), holder.customer.created_at
+            value = await directory.register(key.type, value, party, opened_at, request_id(keyring, number))
+        else:
+            return Report(Outcome.SUCCEEDED)
+    except DirectoryError as refused:
+        error = refused.code
+    return Report(Outcome.SUCCEEDED, _RecordAnswer(number, keyring, key.status, value, error))
+
+
+async def see_through(bank: Bank, key: PixKey) -> PixKey:
+    """The key after one attempt at the DICT. If that gets no answer, the key is as it was."""
+    with suppress(Problem):
+        if transition := (await _attempt(bank, key.number)).transition:
+            key = await bank.shard.writer.execute(transition)
+    return key
+
+
+FLOW_KIND = directory_flow(KEY_FLOW, _attempt)

@@ -1,0 +1,155 @@
+from tests.pix.support import DAY
+from tests.support.api import eventually
+
+
+async def test_keys_of_all_five_types_are_registered_limited_and_deleted(pix):
+    bank, ana, bia = pix.bank, await pix.customer(), await pix.customer("Loja", tax_id="12ABC34501DE35")
+    assert await pix.key(ana, "cpf") == ana["tax_id"]
+    assert await pix.key(bia, "cnpj", "12.abc.345/01de-35") == "12ABC34501DE35"
+    assert await pix.key(ana, "phone", "(61) 91234-5678") == "+5561912345678"
+    assert await pix.key(ana, "email", " Ana+x@Example.COM ") == "ana+x@example.com"
+    await pix.simulate("keys", type="email", key="hers@example.com", name="Ana", tax_id=ana["tax_id"])
+    refused = [
+        await pix.register(ana, "cpf", "123.456.789-09"),
+        await pix.register(ana, "phone", "+5561912345678"),
+        await pix.register(bia, "phone", "+5561912345678"),
+        await pix.register(ana, "email", "hers@example.com"),
+        await pix.register(bia, "email", "hers@example.com"),
+    ]
+    assert [one["code"].removeprefix("pix_key_") for one in refused] == [
+        "not_holders",
+        "exists",
+        "of_other_person",
+        "at_other_bank",
+        "of_other_person",
+    ]
+
+    await pix.fault("lose_response", "dict")
+    pending = (await pix.register(ana)).ok()
+    assert pending["status"] == "pending"
+    await pix.mend()
+    await pix.advance(5)
+    random_key = (await pix.reaches(f"/v1/pix/keys/{pending['id']}", "active"))["key"]
+    await pix.key(ana)  # the DICT counts too, so the lost answer cannot have made a second key
+    assert (await pix.register(ana)).problem == (422, "pix_key_limit")
+    assert (await bank.delete(f"/v1/pix/keys/{random_key}"))["status"] == "deleted"
+    assert (await bank.post("/sandbox/spi/incoming", {"key": random_key, "amount": 1})).status == 422
+
+    (await bank.set_status(ana["account_id"], "closed")).ok()
+
+    async def all_gone():
+        return {key["status"] for key in await bank.all("/v1/pix/keys", account_id=ana["account_id"])} == {
+            "deleted",
+            "rejected",
+        }
+
+    await eventually(all_gone)
+    assert await pix.key(bia, "phone", "61912345678") == "+5561912345678"
+    for _ in range(5):
+        assert (await pix.send(bia, 1, key="nobody@example.com")).problem == (422, "pix_key_not_found")
+
+
+async def test_claims_move_keys_both_ways_and_silence_decides_by_type(pix):
+    bank, ana, bia = pix.bank, await pix.customer(), await pix.customer("Bia Lima")
+
+    async def claim(customer, claim_type, key):
+        opened = (
+            await bank.post("/v1/pix/claims", {"account_id": customer["account_id"], "type": claim_type, "key": key})
+        ).ok()
+        return f"/v1/pix/claims/{opened['id']}"
+
+    async def donors_claims():
+        waiting = await bank.all("/v1/pix/claims", role="donor", status="waiting_resolution")
+        return len(waiting) == 3 and waiting
+
+    await pix.simulate("keys", type="email", key="hers@example.com", name="Ana", tax_id=ana["tax_id"])
+    await pix.fault("lose_response", "dict")
+    portability = await claim(ana, "portability", "hers@example.com")
+    await eventually(
+        lambda: bank.database.fetchval(
+            "select count(*) from flows where dependency = 'pix_claim' and attempts > 0 and not leased"
+        )
+    )
+    await pix.mend()
+    await pix.reaches(portability, "waiting_resolution")
+    await pix.simulate("claim-answers", key="hers@example.com", answer="confirm")
+    await pix.reaches(portability, "completed")
+    assert (await pix.receive(key="hers@example.com", amount=1))["account_id"] == ana["account_id"]
+
+    phone, given, kept = [
+        (await pix.register(ana, *key)).ok()
+        for key in (("phone", "+5561912345678"), ("cpf",), ("email", "a@example.com"))
+    ]
+    ownership = await claim(bia, "ownership", phone["key"])
+    for key in given, kept:
+        await pix.simulate("claims", key=key["key"], type="portability")
+    waiting = {one["key_id"]: one["id"] for one in await eventually(donors_claims)}
+    assert (await bank.delete(f"/v1/pix/keys/{kept['id']}")).problem == (422, "pix_key_locked")
+    (await bank.post(f"/v1/pix/claims/{waiting[given['id']]}/answer", {"answer": "confirm"})).ok()
+    await pix.reaches(f"/v1/pix/keys/{given['id']}", "deleted")
+    await pix.advance(7 * DAY)
+    await pix.reaches(f"/v1/pix/claims/{waiting[kept['id']]}", "cancelled")
+    await pix.reaches(ownership, "confirmed")
+    await pix.advance(7 * DAY)
+    await pix.reaches(ownership, "completed")
+    assert (await bank.get("/v1/pix/keys/%2B5561912345678"))["account_id"] == bia["account_id"]
+    assert (await bank.get(f"/v1/pix/keys/{kept['id']}"))["status"] == "active"
+
+
+async def test_a_precautionary_block_pays_a_fraud_return_and_ends_after_72_hours(pix):
+    ana = await pix.customer(funds=10_00)
+    received = await pix.receive(account=ana["details"], amount=80_00)
+    block = f"/v1/pix/received/{received['end_to_end_id']}/block"
+    (await pix.bank.post(block)).ok()
+    assert (
+        (await pix.send(ana, 10_01)).problem
+        == (await pix.give_back(received, 30_00)).problem
+        == (422, "insufficient_funds")
+    )
+    assert (await pix.ended((await pix.give_back(received, 30_00, reason="FR01")).ok()))["status"] == "settled"
+    await pix.advance(72 * 3600 - 600)
+    assert await pix.balance(ana) == (60_00, 50_00)
+    await pix.advance(600)
+
+    async def is_free():
+        return await pix.balance(ana) == (60_00, 0)
+
+    await eventually(is_free)
+    assert (await pix.bank.post(block)).problem == (422, "already_blocked")
+
+
+async def test_the_med_refunds_what_is_left_of_a_fraud_in_both_directions(pix):
+    bank, mule, honest = pix.bank, await pix.customer("Mula"), await pix.customer("Bia Lima")
+
+    async def reported(customer):
+        received = await pix.receive(account=customer["details"], amount=100_00)
+        paid = await pix.pay(customer, 30_00)
+        await pix.simulate("infraction-reports", end_to_end_id=received["end_to_end_id"])
+        [report] = await eventually(lambda: bank.all("/v1/pix/disputes", pix=received["id"]))
+        assert await pix.balance(customer) == (70_00, 70_00)
+        return paid, await pix.case(report)
+
+    _, case = await reported(mule)
+    (await bank.resolve(case, "agree")).ok()
+
+    async def refunded():
+        return await pix.balance(mule) == (0, 0) and not await bank.database.fetchval(
+            "select count(*) from flows where dependency = 'pix_dispute'"
+        )
+
+    await eventually(refunded)
+    [refund] = await bank.all("/v1/pix/returns", account=mule["account_id"])
+    assert (refund["amount"], refund["return_reason"], refund["status"]) == (70_00, "FR01", "settled")
+    (await bank.set_status(mule["account_id"], "closed")).ok()  # no block is left
+
+    paid, case = await reported(honest)
+    (await bank.resolve(case, "disagree")).ok()
+    assert await pix.balance(honest) == (70_00, 0)
+    report = f"/v1/pix/payments/{paid['id']}/infraction-reports"
+    (await bank.post(report, {"details": "A false shop."})).ok()
+    assert (await bank.post(report, {"details": "Again."})).problem == (422, "already_reported")
+
+    async def got_it_back():
+        return await pix.balance(honest) == (100_00, 0)
+
+    await eventually(got_it_back)
