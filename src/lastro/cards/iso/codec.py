@@ -5,16 +5,11 @@ from collections.abc import Mapping
 
 import iso4217
 import iso8583
-from iso8583.specs import default
 
 from lastro.cards.codes import CardReason, Scheme, response_code
+from lastro.cards.iso.layouts import SPEC, Fields, pack, unpack
 from lastro.cards.messages import NO_ORIGINAL, REQUESTS, Answer, Kind, Message, MessageType, Original, Proof, Secrets
 from lastro.cards.vault import mask_numbers
-
-Fields = dict[str, str]
-
-# Merchants' names have accents, and a purchase must not fail for them.
-SPEC = {**default, "43": {**default["43"], "data_enc": "latin-1"}, "55": {**default["55"], "max_len": 999}}
 
 NETWORK_MANAGEMENT = "080"
 TYPES = {
@@ -59,6 +54,8 @@ def is_advice(fields: Fields) -> bool:
 
 def decode(frame: bytes) -> tuple[Fields, bool]:
     """The fields, and whether they were all read. If not, those before the fault still address the reply."""
+    if fields := unpack(frame):
+        return fields, True
     try:
         return iso8583.decode(frame, SPEC)[0], True
     except iso8583.DecodeError as error:
@@ -83,9 +80,8 @@ def read_message(fields: Fields) -> tuple[Message, Secrets]:
     is_billable = currency == _REAIS or ("6" in fields and get("51", _REAIS) == _REAIS)
     amount = merchant_amount if currency == _REAIS else int(fields["6"]) if is_billable else 0
     private = _private_data(get("48", ""))
-    checks = {
-        private["71"][at : at + 2]: private["71"][at + 2 : at + 3] for at in range(0, len(private.get("71", "")), 4)
-    }
+    results = private.get("71", "")
+    checks = {results[at : at + 2]: results[at + 2 : at + 3] for at in range(0, len(results), 4)}
     place = get("43", "")
     country = place[37:].strip().upper() if place[36:37] == " " else ""
     country = country if country.isascii() and country.isalnum() and len(country) > 1 else get("19", "")
@@ -178,7 +174,7 @@ def reply(request: Fields, answer: Answer, scheme: Scheme) -> bytes:
         fields |= _partial_amounts(request, answer.approved)
     elif answer.balance is not None:
         fields["54"] = _additional_amount("02", _REAIS, answer.balance)
-    encoded = iso8583.encode(fields, SPEC)[0]
+    encoded = pack(fields)
     return len(encoded).to_bytes(2) + encoded
 
 

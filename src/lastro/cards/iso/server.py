@@ -3,12 +3,15 @@
 import asyncio
 import errno
 import ssl
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any, cast
 
 from lastro.cards.codes import CardReason
 from lastro.cards.iso import codec
+from lastro.cards.iso.layouts import Fields
 from lastro.cards.messages import REQUESTS, Answer
 from lastro.cards.service.desk import Desk
 from lastro.cards.service.program import Programs
@@ -23,6 +26,8 @@ MOST_IN_FLIGHT = 2000
 MOST_CONNECTIONS = 1024
 FRAME_SECONDS = 30
 _DRAIN_SECONDS = 5
+_BUSY_IN_FLIGHT = 32
+_GATHER_SECONDS = 0.008
 _SIGN_ON, _SIGN_OFF, _ECHO = "001", "002", "301"
 _NO_NAME = "Set `network_name` with PATCH /v1/card-program, to the name in the network's certificate."
 
@@ -33,10 +38,31 @@ def _names_in(certificate: Mapping[str, Any]) -> set[str]:
     return {name.lower() for name in names}
 
 
+class _Intake:
+    """Starts the work on each message. When busy, it starts them in groups, which then share their look-ups."""
+
+    def __init__(self) -> None:
+        self.tasks = set[asyncio.Task[None]]()
+        self._gathered: list[Callable[[], Coroutine[None, None, None]]] = []
+
+    def add(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        self._gathered.append(work)
+        if len(self.tasks) < _BUSY_IN_FLIGHT:
+            self.start()
+        elif len(self._gathered) == 1:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.start)
+
+    def start(self) -> None:
+        gathered, self._gathered, loop = self._gathered, [], asyncio.get_running_loop()
+        for work in gathered:
+            self.tasks.add(task := loop.create_task(work()))
+            task.add_done_callback(self.tasks.discard)
+
+
 class _Link(asyncio.Protocol):
-    def __init__(self, bank: Bank, links: set["_Link"], tasks: set[asyncio.Task[None]]) -> None:
+    def __init__(self, bank: Bank, links: set["_Link"], intake: _Intake) -> None:
         self._desk, self._programs = bank.get(Desk), bank.get(Programs)
-        self._links, self._tasks = links, tasks
+        self._links, self._intake = links, intake
         self._is_live = not bank.settings.sandbox
         self._signed_on = False
         self._received = b""
@@ -127,9 +153,7 @@ class _Link(asyncio.Protocol):
             self._reply(fields, Answer(CardReason.UNAVAILABLE))
         else:
             self._in_flight += 1
-            task = self._loop.create_task(self._answer(fields))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._intake.add(partial(self._answer, fields, time.monotonic()))
 
     def _manage(self, code: str | None) -> CardReason:
         if code in (_SIGN_ON, _SIGN_OFF):
@@ -138,12 +162,12 @@ class _Link(asyncio.Protocol):
             return CardReason.NOT_SUPPORTED if code else CardReason.FORMAT_ERROR
         return CardReason.APPROVED
 
-    async def _answer(self, fields: codec.Fields) -> None:
+    async def _answer(self, fields: Fields, arrived_at: float) -> None:
         answer: Answer | None = Answer(CardReason.UNAVAILABLE)
         try:
             message, secrets = codec.read_message(fields)
             if self._signed_on or not self._is_live or message.type not in REQUESTS:
-                answer = await self._desk.answer(message, secrets)
+                answer = await self._desk.answer(message, secrets, arrived_at=arrived_at)
         except codec.FormatError:
             answer = Answer(CardReason.FORMAT_ERROR)
         except Unavailable:
@@ -159,7 +183,7 @@ class _Link(asyncio.Protocol):
         if self._ending:
             self._flush()
 
-    def _reply(self, request: codec.Fields, answer: Answer) -> None:
+    def _reply(self, request: Fields, answer: Answer) -> None:
         # Any reply ends an advice's repeats, so one that was not recorded gets none.
         if codec.is_advice(request) and answer.reason in (CardReason.UNAVAILABLE, CardReason.SYSTEM_FAULT):
             return
@@ -193,9 +217,9 @@ def _tls(listener: Listener, *, sandbox: bool) -> ssl.SSLContext | None:
 @asynccontextmanager
 async def listening(bank: Bank, host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[int]:
     """Yields the port."""
-    links, tasks = set[_Link](), set[asyncio.Task[None]]()
+    links, intake = set[_Link](), _Intake()
     try:
-        server = await asyncio.get_running_loop().create_server(lambda: _Link(bank, links, tasks), host, port, ssl=tls)
+        server = await asyncio.get_running_loop().create_server(lambda: _Link(bank, links, intake), host, port, ssl=tls)
     except OSError as error:
         cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
         raise SetupError(f"Cannot listen on --iso-port {port} of {host}: {cause}.") from error
@@ -205,8 +229,9 @@ async def listening(bank: Bank, host: str, port: int, tls: ssl.SSLContext | None
         server.close()
         for link in list(links):
             link.end()
-        if tasks:
-            await asyncio.wait(tasks, timeout=_DRAIN_SECONDS)
+        intake.start()
+        if intake.tasks:
+            await asyncio.wait(intake.tasks, timeout=_DRAIN_SECONDS)
         for link in list(links):
             link.abort()
 

@@ -40,13 +40,14 @@ class Desk:
         await self._vault.keys()
         await asyncio.gather(*(self._vault.warm_up() for _ in range(_WARM_CONNECTIONS)))
 
-    async def answer(self, message: Message, secrets: Secrets, call: Call | None = None) -> Answer:
+    async def answer(
+        self, message: Message, secrets: Secrets, call: Call | None = None, *, arrived_at: float | None = None
+    ) -> Answer:
         """Raises Unavailable if nothing was recorded, and OutcomeUnknown if there is no telling."""
         program, command = self._programs.current, None
-        seconds = program.deadline_ms / 1000 if message.type in REQUESTS else None
-        deadline = seconds and time.monotonic() + seconds
+        deadline = (arrived_at or time.monotonic()) + program.deadline_ms / 1000 if message.type in REQUESTS else None
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(deadline and deadline - time.monotonic()):
                 identity = await self._vault.identify(secrets)
                 if identity is None:
                     return Answer(CardReason.UNKNOWN_CARD)
