@@ -187,7 +187,9 @@ def test_the_kept_layouts_agree_with_the_library():
     chance, whole = random.Random(8583), 0
     for _ in range(1500):
         fields = {"t": "0100"}
-        for name in map(str, chance.sample(range(2, chance.choice([65, 129])), chance.randint(1, 12))):
+        for name in map(
+            str, chance.sample([*range(2, 65), *range(66, chance.choice([66, 129]))], chance.randint(1, 12))
+        ):
             spec = layouts.SPEC[name]
             length = chance.randint(0, spec["max_len"]) if spec["len_type"] else spec["max_len"]
             fields[name] = "".join(chance.choices("0123456789ABCDEF", k=length * (2 if spec["data_enc"] == "b" else 1)))

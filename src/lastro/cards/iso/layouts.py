@@ -17,6 +17,7 @@ SPEC: dict[str, dict[str, Any]] = {
 }
 
 _MOST_LAYOUTS = 512
+_THIRD_BITMAP = "65"
 
 
 class _Field(NamedTuple):
@@ -58,7 +59,7 @@ def unpack(frame: bytes) -> Fields | None:
             fields[name] = value.hex().upper() if encoding == "b" else value.decode(encoding)
     except UnicodeDecodeError:
         return None
-    return fields if at == len(frame) else None
+    return fields if at == len(frame) and _THIRD_BITMAP not in fields else None
 
 
 def pack(fields: Fields) -> bytes:
