@@ -150,13 +150,12 @@ async def test_a_slow_database_costs_a_scrape_only_the_database_s_figures(bank, 
     assert (now("database_up"), now("books_alarms"), now("requests_total", **WRITES)) == (0, None, 1)
 
 
-async def test_a_forged_entry_raises_an_alarm(working_bank):
-    bank = working_bank
+async def test_a_forged_entry_raises_an_alarm(bank):
     await bank.account(funds=100)
-    await scrape_until(bank, lambda now: now("follower_lag_positions", follower="books") == 0)
     assert (await scrape(bank))("books_alarms") == 0
     await tamper(bank.database, "update entries set amount = 101 where amount = 100")
-    await scrape_until(bank, lambda now: now("books_alarms") > 0)
+    await Watch(bank.shard, BOOKS).catch_up()
+    assert (await scrape(bank))("books_alarms") > 0
 
 
 async def test_money_from_nowhere_shows_in_its_currency(bank, monkeypatch):
