@@ -1,0 +1,64 @@
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from typing import ClassVar, Self
+
+import msgspec
+
+from lastro.closing import store
+from lastro.closing.model import CLOSING, CLOSINGS, ClosedDay, DayNotOver, Figures, figures_of
+from lastro.storage.commands import Command
+from lastro.storage.draft import Draft
+from lastro.storage.log import COMMITS, Span, position_before
+from lastro.storage.shard import Shard
+from lastro.storage.tables import Keyed
+from lastro.values.clock import SAO_PAULO, banking_day
+from lastro.values.ids import IdKind
+
+_BY_DAY = Keyed[ClosedDay]()
+
+
+class CloseDay(Command[ClosedDay]):
+    """A day is closed once. Closing it again gives the first record."""
+
+    day: date
+    head: str = ""
+    figures: Figures | None = None
+
+    kind: ClassVar[IdKind] = CLOSING
+
+    @property
+    def audit_details(self) -> Mapping[str, object]:
+        return {"date": self.day}
+
+    @classmethod
+    async def prepare(cls, shard: Shard, day: date) -> Self:
+        """Does the long reading, outside any commit. It is skipped for a day that is closed, or not over."""
+        async with shard.connection() as connection:
+            is_closed = bool(await CLOSINGS.where(connection, "day = $1", day))
+        if is_closed or day >= banking_day(await shard.now()):
+            return cls(day)
+        await shard.writer.confirm()  # a commit that read its time before midnight may still be under way
+        midnights = [datetime.combine(one, time(), SAO_PAULO) for one in (day, day + timedelta(days=1))]
+        async with shard.snapshot() as connection:
+            span = Span(*[await position_before(connection, midnight) for midnight in midnights])
+            [head] = await COMMITS.where(connection, "position = $1", span.through)
+            open_gaps = await store.read_open_gaps(connection)
+        return cls(day, head.label, figures_of(await store.add_up(shard, span), open_gaps))
+
+    @classmethod
+    async def load(cls, draft: Draft, commands: Sequence[Self]) -> None:
+        days = [command.day for command in commands]
+        closed = await CLOSINGS.where(draft.connection, "day = any($1)", days)
+        draft.rows[_BY_DAY].update(dict.fromkeys(days) | {closing.day: closing for closing in closed})
+
+    def decide(self, draft: Draft) -> ClosedDay:
+        if earlier := draft.get(_BY_DAY, self.day):
+            return earlier
+        if self.figures is None or self.day >= draft.today:
+            raise DayNotOver
+        closing = ClosedDay(
+            draft.next_position, draft.now, self.day, self.head, msgspec.json.encode(self.figures).decode()
+        )
+        draft.save(CLOSINGS, closing, "recorded")
+        draft.remember(_BY_DAY, self.day, closing)
+        return closing

@@ -1,0 +1,85 @@
+"""Adds a day up from the record, in short transactions."""
+
+from collections import Counter, defaultdict
+
+from lastro.closing.chart import Heading, heading_of
+from lastro.closing.model import OpenGap, Totals
+from lastro.customers.model import CUSTOMER
+from lastro.ledger.service.suspense import INTERNAL_REFERENCE, LEDGER_OWNER
+from lastro.ledger.store.tables import last_balance
+from lastro.reconciliation.model import RECONCILIATION, RECONCILIATIONS
+from lastro.reconciliation.service import DISCREPANCY
+from lastro.storage.connections import Connection
+from lastro.storage.log import Span
+from lastro.storage.shard import Shard
+
+ACCOUNTS_PER_STEP = 10_000
+POSITIONS_PER_STEP = 200_000
+
+# A code enters the immutable log, so only what looks like one is taken from the metadata.
+_CLASS = f"""
+    case
+        when a.owner = '{LEDGER_OWNER}' then (
+            select 'own:' || substring(reference from '^{INTERNAL_REFERENCE}(.*):')
+            from texts where position = a.number)
+        when starts_with(a.owner, '{CUSTOMER.prefix}_') then 'customer'
+        when a.kind = 'system' then coalesce((
+            select 'code:' || substring(metadata ->> 'accounting_code' from '^[0-9][0-9.-]{{0,19}}$')
+            from texts where position = a.number), 'system')
+        else a.kind
+    end
+"""
+
+_BALANCES = f"""
+    with page as materialized (
+        select a.number, a.currency, {_CLASS} as class,
+            coalesce({last_balance("a.number", "<= $1")}, 0) as opening,
+            coalesce({last_balance("a.number", "<= $2")}, 0) as closing
+        from accounts a where a.number > $3 and a.number <= $2 order by a.number limit $4)
+    select currency, class, max(number) as last, count(*) as accounts, sum(opening) as opening,
+        sum(greatest(-closing, 0)) as debit_balance, sum(greatest(closing, 0)) as credit_balance
+    from page group by 1, 2
+"""
+
+_MOVEMENTS = f"""
+    select a.currency, {_CLASS} as class, sum(debits) as debits, sum(credits) as credits
+    from (
+        select account, sum(greatest(-amount, 0)) as debits, sum(greatest(amount, 0)) as credits
+        from entries where position > $1 and position <= $2 group by account
+    ) moved join accounts a on a.number = moved.account
+    group by 1, 2
+"""
+
+_OPEN_DISCREPANCIES = "select subject, count(*) from cases where status = 'open' and kind = $1 group by subject"
+
+
+async def add_up(shard: Shard, day: Span) -> Totals:
+    totals = defaultdict[tuple[str, Heading], Counter[str]](Counter)
+
+    async def add(query: str, *arguments: int) -> int:
+        """Returns the last account that the query reached, or 0."""
+        async with shard.snapshot() as connection:
+            rows = [dict(record) for record in await connection.fetch(query, *arguments)]
+        last = max((row.pop("last", 0) for row in rows), default=0)
+        for row in rows:
+            key = row.pop("currency"), heading_of(row.pop("class") or "")
+            totals[key].update({name: int(total) for name, total in row.items()})
+        return last
+
+    last_account = 0
+    while last_account := await add(_BALANCES, *day, last_account, ACCOUNTS_PER_STEP):
+        pass
+    for after in range(day.after, day.through, POSITIONS_PER_STEP):
+        await add(_MOVEMENTS, after, min(after + POSITIONS_PER_STEP, day.through))
+    return totals
+
+
+async def read_open_gaps(connection: Connection) -> list[OpenGap]:
+    """The runs whose discrepancies nobody has explained, and no later run has matched."""
+    records = await connection.fetch(_OPEN_DISCREPANCIES, DISCREPANCY.name)
+    open_cases = {RECONCILIATION.parse(subject): count for subject, count in records}
+    runs = await RECONCILIATIONS.by_key(connection, open_cases)
+    return [
+        OpenGap(RECONCILIATION.format(number), run.source, run.period, run.gap, open_cases[number])
+        for number, run in sorted(runs.items())
+    ]
