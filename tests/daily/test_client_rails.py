@@ -32,3 +32,19 @@ async def test_charges(working_bank, client):
     assert (await client.refund_charge(charge.id, amount=10_00)).charge_id == charge.id
     keys = {"api_key": "sk_test_second", "webhook_secret": "whsec_second"}
     assert (await client.add_provider("second", "stripe", priority=9, base_url=url, **keys)).priority == 9
+
+
+async def test_pix(working_bank, client):
+    bank, ana = working_bank, (await working_bank.customer())["account_id"]
+    key = await client.register_pix_key(ana, "evp", key="an idempotency key")
+    code = await client.create_pix_code(key.key, name="Ana Souza", city="Recife", amount=50_00)
+    assert (await client.decode_pix_code(code.br_code)).amount == 50_00
+    (await bank.post("/sandbox/spi/incoming", {"br_code": code.br_code})).ok()
+    await eventually(lambda: bank.posted(ana))
+    [received] = [one async for one in client.received_pix(account=ana)]
+    assert (await client.return_pix(received.end_to_end_id, amount=5_00)).kind == "return"
+
+    (await bank.post("/sandbox/spi/keys", {"type": "email", "key": "bia@example.com", "name": "Bia"})).ok()
+    sent, again = [await client.send_pix(ana, amount=10_00, pix_key="bia@example.com", key="k") for _ in range(2)]
+    await reaches("settled", client.pix_payment, sent.id)
+    assert [one.id async for one in client.pix_payments(status="settled")] == [again.id]

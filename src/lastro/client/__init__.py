@@ -11,7 +11,7 @@ from lastro.client.errors import (
     Refused,
     Unavailable,
 )
-from lastro.client.resources import Fee, Location, NewTransfer
+from lastro.client.resources import Fee, Location, NewTransfer, PixAccount
 from lastro.client.transport import Retries, new_key
 from lastro.client.webhooks import verify_webhook
 
@@ -26,6 +26,7 @@ __all__ = [
     "NewTransfer",
     "NotFound",
     "OutcomeUnknown",
+    "PixAccount",
     "Refused",
     "Retries",
     "Unavailable",

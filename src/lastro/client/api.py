@@ -359,6 +359,67 @@ class Client:
             r.Challenge, _path("/v1/challenges/{}/answer", id), code=code, verified=verified, key=key
         )
 
+    # Pix
+
+    async def register_pix_key(
+        self,
+        account: str,
+        type: Literal["cpf", "cnpj", "phone", "email", "evp"],
+        pix_key: str | None = None,
+        *,
+        key: str | None = None,
+    ) -> r.PixKey:
+        return await self._post(r.PixKey, "/v1/pix/keys", key, {"account_id": account, "type": type, "key": pix_key})
+
+    async def send_pix(
+        self,
+        source: str,
+        *,
+        amount: int | None = None,
+        pix_key: str | None = None,
+        key_type: str | None = None,
+        br_code: str | None = None,
+        account: r.PixAccount | None = None,
+        **details: Unpack[SpendDetails],
+    ) -> r.Pix:
+        """To one of `pix_key`, `br_code` and `account`. Only `settled` and `rejected` are final."""
+        key = details.pop("key", None)
+        payee = {"key": pix_key, "key_type": key_type, "br_code": br_code, "account": account}
+        return await self._post(
+            r.Pix, "/v1/pix/payments", key, {"source": source, "amount": amount, **payee, **details}
+        )
+
+    async def pix_payment(self, id: str) -> r.Pix:
+        return await self.get(r.Pix, _path("/v1/pix/payments/{}", id))
+
+    def pix_payments(self, *, status: str | None = None, **period: Unpack[Period]) -> AsyncIterator[r.Pix]:
+        return self.each(r.Pix, "/v1/pix/payments", status=status, **period)
+
+    def received_pix(self, *, account: str | None = None, **period: Unpack[Period]) -> AsyncIterator[r.Pix]:
+        return self.each(r.Pix, "/v1/pix/received", account=account, **period)
+
+    async def return_pix(
+        self, end_to_end_id: str, *, amount: int, reason: str | None = None, key: str | None = None
+    ) -> r.Pix:
+        path = _path("/v1/pix/received/{}/returns", end_to_end_id)
+        return await self.post(r.Pix, path, amount=amount, reason=reason, key=key)
+
+    async def create_pix_code(
+        self,
+        pix_key: str,
+        *,
+        name: str,
+        city: str,
+        amount: int | None = None,
+        txid: str | None = None,
+        description: str | None = None,
+    ) -> r.PixCode:
+        fields = {"name": name, "city": city, "amount": amount, "txid": txid, "description": description}
+        return await self._post(r.PixCode, "/v1/pix/codes", None, {"key": pix_key, **fields})
+
+    async def decode_pix_code(self, br_code: str) -> r.DecodedPixCode:
+        return await self.post(r.DecodedPixCode, "/v1/pix/codes/decode", br_code=br_code)
+
     # Cards
 
     async def issue_card(self, account: str, **labels: Unpack[Labels]) -> r.Card:

@@ -224,6 +224,48 @@ class Challenge(Resource, frozen=True):
     expires_at: datetime
 
 
+class PixAccount(Record, frozen=True, omit_defaults=True):
+    ispb: str
+    number: str
+    type: str
+    tax_id: str
+    branch: str | None = None
+
+
+class PixKey(Resource, frozen=True):
+    account_id: str
+    type: str
+    key: str | None
+
+
+class Pix(Resource, frozen=True):
+    end_to_end_id: str
+    kind: str
+    direction: str
+    reason: str | None
+    account_id: str | None
+    amount: int
+    returned: int
+    txid: str | None
+    challenge_id: str | None
+    transaction_id: str | None
+    settled_at: datetime | None
+    version: int
+
+
+class PixCode(Record, frozen=True):
+    br_code: str
+
+
+class DecodedPixCode(Record, frozen=True):
+    name: str
+    city: str
+    key: str | None = None
+    url: str | None = None
+    amount: int | None = None
+    txid: str | None = None
+
+
 class Card(Resource, frozen=True):
     token: str
     account_id: str

@@ -38,6 +38,7 @@ COLLECTIONS = {
     "pay": "payments",
     "card": "cards",
     "chg": "charges",
+    "pix": "pix/payments",
     "rec": "reconciliations",
     "cls": "closings",
 }
