@@ -24,11 +24,12 @@ def run_server(bank: BankOptions, http: HttpOptions, *, as_worker: bool) -> int:
         host, http.port, http.tls_cert, http.tls_key, http.tls_client_ca, http.behind_proxy, http.iso_port
     )
 
-    def announce(url: str) -> None:
+    def announce(url: str, link: str | None) -> None:
+        sign_in = f"\nSign in to the console with this link, which works once:\n\n    {url}{link}\n" if link else ""
         print(
             f"Lastro is serving {setup.mode} data at {url} (API reference: {url}/docs). In another shell:\n\n"
             f"    export LASTRO_URL={url}\n"
-            f"    export LASTRO_API_KEY=$(cat {shlex.quote(str(setup.folder.admin_key))})\n",
+            f"    export LASTRO_API_KEY=$(cat {shlex.quote(str(setup.folder.admin_key))})\n{sign_in}",
             flush=True,
         )
 

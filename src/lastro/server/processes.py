@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lastro.access.api_keys import ensure_admin_key
+from lastro.access.keyring import Keyring
+from lastro.console.operators import sandbox_link
 from lastro.server.banks import open_bank, open_keyring
 from lastro.server.http import serving_http
 from lastro.server.jobs import repeating, running_jobs
@@ -37,7 +39,10 @@ class Setup:
         return Mode.SANDBOX if self.settings.sandbox else Mode.LIVE
 
 
-async def serve(setup: Setup, listener: Listener, *, as_worker: bool, announce: Callable[[str], None]) -> None:
+async def serve(
+    setup: Setup, listener: Listener, *, as_worker: bool, announce: Callable[[str, str | None], None]
+) -> None:
+    """`announce` gets the server's URL and, in a sandbox, the path of a one-time link into the console."""
     folder = setup.folder
     async with AsyncExitStack() as stack:
         listener.require_safe()
@@ -56,7 +61,7 @@ async def serve(setup: Setup, listener: Listener, *, as_worker: bool, announce: 
         listener = listener.on_free_port()
         http = await stack.enter_async_context(serving_http(bank, listener))
         write_private(folder.server_url, listener.url)
-        announce(listener.url)
+        announce(listener.url, await sandbox_link(bank.shard, bank.get(Keyring)) if setup.settings.sandbox else None)
         await asyncio.shield(http)
 
 

@@ -1,0 +1,93 @@
+"""The API, called within the process. So validation, kill switches, idempotency and auditing are its own."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from lastro.access.flags import Flags
+from lastro.values.errors import NotFound, OutcomeUnknown
+from lastro.web.calls import EVERY_SCOPE, Call, Caller
+from lastro.web.context import Bank
+from lastro.web.inputs import decode_body, decode_query
+from lastro.web.routing import Route
+
+Json = dict[str, Any]
+
+_FIELD = re.compile(r"{(\w+).*?}")
+
+
+class _Operation:
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.fields = _FIELD.findall(route.path)
+
+    @cached_property
+    def query_type(self) -> Any:
+        return self.route.annotation("query")
+
+    @cached_property
+    def body_type(self) -> Any:
+        return self.route.annotation("body")
+
+    def decode(self, body: Json | None) -> Any:
+        return decode_body(msgspec.json.Decoder(self.body_type), msgspec.json.encode(body or {}))
+
+
+class Operations(dict[str, _Operation]):
+    """By names such as `GET /v1/accounts/{}`."""
+
+    def __init__(self, bank: Bank) -> None:
+        super().__init__({f"{one.method} {_FIELD.sub('{}', one.path)}": _Operation(one) for one in bank.routes})
+
+    def __missing__(self, name: str) -> _Operation:
+        raise NotFound
+
+
+class Api:
+    """An operator's client. Roles are checked by the pages, so it has every scope."""
+
+    def __init__(self, bank: Bank, operator: str) -> None:
+        self._bank = bank
+        self._operations = bank.get(Operations)
+        self._caller = Caller(operator, None, frozenset([EVERY_SCOPE]), None)
+
+    def validate(self, name: str, body: Json) -> None:
+        if self._operations[name].body_type:
+            self._operations[name].decode(body)
+
+    async def get(self, path: str, *fields: str, **query: str) -> Json:
+        operation = self._operations[f"GET {path}"]
+        arguments = {"query": decode_query(query, operation.query_type)} if operation.query_type else {}
+        return await self._run(Call(self._bank, operation.route), operation, fields, arguments)
+
+    async def send(
+        self, name: str, *fields: str, body: Json | None = None, key: str | None = None, audited: bool = False
+    ) -> Json:
+        """With `audited`, even an everyday movement of money is recorded as the operator's act."""
+        operation = self._operations[name]
+        route = replace(operation.route, audited=True) if audited else operation.route
+        if route.rail:
+            self._bank.get(Flags).require_rail(route.rail, subject=self._caller.client)
+        call = Call(self._bank, route)
+        call.caller = self._caller
+        arguments = {"body": operation.decode(body)} if operation.body_type else {}
+        if key and route.takes_idempotency_key:
+            call.claim = call.claim_for(key, name, dict(zip(operation.fields, fields, strict=True)), body)
+        return await self._run(call, operation, fields, arguments)
+
+    async def _run(self, call: Call, operation: _Operation, fields: tuple[str, ...], arguments: Json) -> Json:
+        call.caller = self._caller
+        try:
+            result = await call.route.handler(call, **dict(zip(operation.fields, fields, strict=True)), **arguments)
+        except Exception as error:
+            if call.took_effect:  # every other error promises that no money moved
+                raise OutcomeUnknown from error
+            raise
+        return as_json(result) or {}
+
+
+def as_json(view: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(view))

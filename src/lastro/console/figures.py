@@ -1,0 +1,128 @@
+"""The overview's figures. Each comes from a bounded sample, so the page costs the same at any size."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from lastro.console.resources import KINDS, Kind
+from lastro.storage.connections import Connection
+from lastro.webhooks.model import DELIVERY_FLOW
+
+SAMPLE = 300
+MOST_COUNTED = 1000
+LATENCY_BOUNDS = (0, 0.1, 1, 10, 60)
+"""In seconds. The last bucket has the rest."""
+_GROUPS = 20
+_MOST_NAMES = 20
+
+
+class Rail(NamedTuple):
+    kind: Kind
+    undecided: Sequence[str]
+    refused: Sequence[str]
+
+
+RAILS = [
+    Rail(KINDS["pix"], ["challenged", "pending", "confirming", "accepted"], ["rejected"]),
+    Rail(KINDS["pay"], ["challenged", "pending"], ["rejected"]),
+    Rail(KINDS["auth"], [], ["declined"]),
+    Rail(KINDS["chg"], ["confirming", "requires_action"], ["failed"]),
+    Rail(KINDS["cus"], ["pending_kyc", "under_review"], ["rejected"]),
+]
+
+
+class Group(NamedTuple):
+    since: datetime
+    approved: int
+    undecided: int
+    refused: int
+
+
+class RailFigures(NamedTuple):
+    kind: Kind
+    whole: Group
+    groups: list[Group]
+    latencies: list[int]
+    """How many took up to each of LATENCY_BOUNDS."""
+    median: float | None
+    p99: float | None
+
+
+class Backlog(NamedTuple):
+    dependency: str
+    state: str
+    flows: int
+    oldest_seconds: float
+
+
+def _distinct(table: str, column: str) -> str:
+    """SQL for the first few values of an indexed column, in one probe each."""
+    return f"""
+        with recursive names (name) as (
+            select min({column}) from {table}
+            union all
+            select (select min({column}) from {table} where {column} > name) from names where name is not null)
+        select name from names where name is not null limit {_MOST_NAMES}"""
+
+
+_BACKLOGS = f"""
+    select name, state, flows,
+        extract(epoch from log_time() - (
+            select created_at from commits where position >= first order by position limit 1))::float
+    from (
+        select name, count(*) flows, min(case
+            when starts_with(name, '{DELIVERY_FLOW}:') then split_part(key, '/', 3)::bigint  -- the event to deliver
+            else subject end) first, case
+            when unknown_sends > leased::int then 'unknown'
+            when leased then 'running'
+            when attempts > 0 then 'retrying'
+            else 'waiting' end state
+        from ({_distinct("flows", "dependency")}) dependencies,
+            lateral (select * from flows where dependency = name order by due_at limit {MOST_COUNTED}) sample
+        group by name, state) counted
+    order by 1, 2
+"""
+_LAST_RECONCILIATIONS = f"""
+    select (select number from reconciliations where source = name order by source desc, number desc limit 1)
+    from ({_distinct("reconciliations", "source")}) sources
+"""
+_OUTCOMES = """
+    select created_at, status, extract(epoch from (
+        select created_at from events
+        where subject = number and position >= number and data ->> 'status' <> all($1::text[]) and type <> 'audit'
+        order by position limit 1) - created_at)::float
+    from (select number, created_at, status from {table} order by number desc limit {sample}) latest order by number
+"""
+
+
+async def backlogs(connection: Connection) -> list[Backlog]:
+    return [Backlog(*record) for record in await connection.fetch(_BACKLOGS)]
+
+
+async def last_reconciliations(connection: Connection) -> list[int]:
+    return [number for (number,) in await connection.fetch(_LAST_RECONCILIATIONS)]
+
+
+async def count_up_to_limit(connection: Connection, table: str, condition: str) -> int:
+    query = f"select count(*) from (select from {table} where {condition} order by number limit {MOST_COUNTED}) sample"
+    return int(await connection.fetchval(query))
+
+
+async def rail_figures(connection: Connection, rail: Rail) -> RailFigures | None:
+    rows = await connection.fetch(_OUTCOMES.format(table=rail.kind.table, sample=SAMPLE), rail.undecided)
+    if not rows:
+        return None
+
+    def group(start: int, end: int) -> Group:
+        statuses = [row[1] for row in rows[start:end]]
+        undecided, refused = (sum(status in some for status in statuses) for some in (rail.undecided, rail.refused))
+        return Group(rows[start][0], len(statuses) - undecided - refused, undecided, refused)
+
+    count = min(_GROUPS, len(rows))
+    groups = [group(index * len(rows) // count, (index + 1) * len(rows) // count) for index in range(count)]
+    seconds = sorted(row[2] for row in rows if row[2] is not None)
+    buckets = [bisect_left(LATENCY_BOUNDS, one) for one in seconds]
+    latencies = [buckets.count(bucket) for bucket in range(len(LATENCY_BOUNDS) + 1)]
+    median, p99 = (seconds[int(len(seconds) * part)] if seconds else None for part in (0.5, 0.99))
+    return RailFigures(rail.kind, group(0, len(rows)), groups, latencies, median, p99)

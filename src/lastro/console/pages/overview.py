@@ -1,0 +1,31 @@
+"""The first page."""
+
+import asyncio
+
+from lastro.console import figures, resources
+from lastro.console.model import Power
+from lastro.console.proposals import UNFINISHED
+from lastro.console.visits import Visit, page
+from lastro.reconciliation.model import RECONCILIATION
+from lastro.web.raw import RawResponse
+
+
+@page("GET", "/console/", Power.READ)
+@page("GET", "/console", Power.READ)
+async def overview(visit: Visit) -> RawResponse:
+    books = await visit.api.get("/v1/books")
+    async with visit.shard.snapshot() as connection:
+        rails = [await figures.rail_figures(connection, rail) for rail in figures.RAILS]
+        backlogs, latest = await figures.backlogs(connection), await figures.last_reconciliations(connection)
+        cases = await figures.count_up_to_limit(connection, "cases", "status = 'open'")
+        proposals = await figures.count_up_to_limit(connection, "proposals", UNFINISHED)
+    return visit.render(
+        "overview",
+        books=books,
+        rails=[rail for rail in rails if rail],
+        backlogs=backlogs,
+        reconciliations=await asyncio.gather(*(resources.read(visit, RECONCILIATION.format(one)) for one in latest)),
+        cases=cases,
+        proposals=proposals,
+        figures=figures,
+    )

@@ -1,0 +1,70 @@
+"""Risk rules, flags, operators and the audit log."""
+
+import msgspec
+
+from lastro.access.audit import read_audit_records
+from lastro.access.flags import RAIL_PREFIX
+from lastro.console import operators
+from lastro.console.api import as_json
+from lastro.console.model import LOGINS, OPERATOR, Power
+from lastro.console.resources import KINDS, PAGE_SIZE, newest
+from lastro.console.visits import Visit, page
+from lastro.storage.commands import AUDIT
+from lastro.storage.tables import Conditions
+from lastro.values.ids import number_of
+from lastro.web.raw import RawResponse
+
+
+@page("GET", "/console/risk", Power.READ)
+async def risk(visit: Visit) -> RawResponse:
+    for_everyone = await newest(visit, KINDS["rul"], "mode = 'live' and percentage = 100", limit=1)
+    version = for_everyone.rows[0] if for_everyone.rows else None
+    rules = version["definition"] if version else await visit.api.get("/v1/risk/default-rules")
+    return visit.render(
+        "risk",
+        rules=rules,
+        version=version,
+        source=msgspec.json.format(msgspec.json.encode(rules)).decode(),
+        listings=[
+            await newest(visit, KINDS[prefix], limit=size) for prefix, size in (("rul", 8), ("mdl", 3), ("dec", 8))
+        ],
+    )
+
+
+@page("GET", "/console/flags", Power.READ)
+async def flags(visit: Visit) -> RawResponse:
+    rails = sorted({RAIL_PREFIX + route.rail for route in visit.bank.routes if route.rail})
+    stored = {flag["name"]: flag for flag in (await visit.api.get("/v1/flags", limit="1000"))["data"]}
+    switches = [stored.pop(name, {"name": name, "enabled": True, "percentage": 100}) for name in rails]
+    return visit.render("flags", switches=switches, flags=list(stored.values()))
+
+
+@page("GET", "/console/operators", Power.SETTINGS)
+async def operator_list(visit: Visit) -> RawResponse:
+    return visit.render("operators", operators=await operators.list_operators(visit.shard))
+
+
+# Only the command line makes operators or raises roles. Otherwise one admin could become their own second operator.
+@page("POST", "/console/operators/{id}/disable", Power.SETTINGS)
+async def disable_operator(visit: Visit, id: str) -> RawResponse:
+    await visit.shard.writer.run(operators.Disable(OPERATOR.parse(id), act=visit.act("disable_operator")))
+    return visit.redirect("/console/operators?done=1")
+
+
+@page("GET", "/console/audit", Power.CASES)
+async def audit_log(visit: Visit) -> RawResponse:
+    subject, conditions = visit.query.get("subject", "").strip().lower(), Conditions()
+    conditions.add(f"type = '{AUDIT}' and position < {{}}", visit.before)
+    conditions.add("subject = {}", number_of(subject) if subject else None)
+    query = f"select position from events where {conditions} order by position desc limit {PAGE_SIZE + 1}"
+    async with visit.shard.snapshot() as connection:
+        positions = [position for (position,) in await connection.fetch(query, *conditions.arguments)]
+        found = await read_audit_records(connection, positions[:PAGE_SIZE])
+        logins = await LOGINS.by_key(connection, {OPERATOR.parse(record.client) for record in found.values()})
+    return visit.render(
+        "audit",
+        records=as_json([found[position] for position in positions[:PAGE_SIZE]]),
+        names={OPERATOR.format(number): login.name for number, login in logins.items()},
+        subject=subject,
+        next=positions[PAGE_SIZE - 1] if len(positions) > PAGE_SIZE else None,
+    )

@@ -1,0 +1,106 @@
+"""One resource's story, read from the log: its request, risk, holds, entries, cases and webhooks."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from lastro.console.api import Json, as_json
+from lastro.console.model import Power
+from lastro.console.resources import KINDS
+from lastro.console.visits import Visit
+from lastro.ledger import views as ledger_views
+from lastro.ledger.store.transactions import read_postings
+from lastro.storage.commands import AUDIT
+from lastro.storage.connections import Connection
+from lastro.storage.log import Event
+from lastro.values.ids import IdKind, number_of
+from lastro.webhooks.model import DELIVERIES, WEBHOOK, Attempt
+
+MOST_STEPS = 200
+_MOST_RELATIVES = 40
+_MOST_WEBHOOKS = 50
+_NEARBY = 40
+"""A command's rows are next to each other in the log, so what a resource owns lies this close to one of its events."""
+
+_PREFIXES = {kind.name: kind.prefix for kind in KINDS.values()}
+_RELATIVES = ("hold", "transaction", "decision", "challenge", "block")
+_FACTS = ("outcome", "score", "reason", "failure", "resolution", "amount", "requested", "captured", "currency")
+
+_EVENTS = f"""
+    select found.* from unnest($1::bigint[]) wanted, lateral (
+        select position, created_at, subject, account, type, data, text_digest from events
+        where subject = wanted and position >= wanted order by position desc limit {MOST_STEPS}) found
+    where type <> '{AUDIT}'
+"""
+_OWNED = f"""
+    select found from unnest($1::bigint[]) near, lateral (
+        select position found from transactions
+        where position between near - {_NEARBY} and near + {_NEARBY} and owner = $2
+        union all
+        select number from holds where number between near - {_NEARBY} and near + {_NEARBY} and owner = $2
+        offset 0) owned
+    union (select number from risk_decisions where owner_number = $3 limit {_MOST_RELATIVES})
+    union (select number from cases where subject = $2 and $4 order by number desc limit {_MOST_RELATIVES})
+"""
+_POSTED = f"""
+    select found from unnest($1::bigint[]) wanted, lateral (
+        (select position found from transactions where hold = wanted limit {_MOST_RELATIVES})
+        union all
+        (select position from transactions where reverses = wanted limit {_MOST_RELATIVES})) posted
+"""
+
+
+class Step(NamedTuple):
+    at: datetime
+    position: int
+    type: str
+    subject: str | None
+    facts: Json
+    entries: list[Json] | None = None
+
+
+async def _events(connection: Connection, subjects: set[int]) -> list[Event]:
+    return [Event(*record) for record in await connection.fetch(_EVENTS, sorted(subjects)[:_MOST_RELATIVES])]
+
+
+def _step(event: Event) -> Step:
+    data, prefix = msgspec.json.decode(event.data), _PREFIXES.get(event.type.partition(".")[0])
+    facts = {name: data[name] for name in _FACTS if isinstance(data, dict) and data.get(name)}
+    return Step(event.created_at, event.position, event.type, prefix and IdKind(prefix).format(event.subject), facts)
+
+
+async def timeline(visit: Visit, root: str) -> list[Step]:
+    number = number_of(root)
+    async with visit.shard.snapshot() as connection:
+        events = await _events(connection, {number})
+        near = [event.position for event in events[:_MOST_RELATIVES]]
+        relatives = {found for (found,) in await connection.fetch(_OWNED, near, root, number, visit.may(Power.CASES))}
+        for data in (msgspec.json.decode(event.data) for event in events):
+            if isinstance(data, dict):
+                relatives |= {data[name] for name in _RELATIVES if isinstance(data.get(name), int)}
+        for _ in ("captures", "their reversals"):
+            wanted = sorted({number, *relatives})[:_MOST_RELATIVES]
+            relatives |= {found for (found,) in await connection.fetch(_POSTED, wanted)}
+        events += await _events(connection, relatives - {number})
+        steps = [_step(event) for event in events]
+        for posting in (await read_postings(connection, sorted({number, *relatives})[:_MOST_RELATIVES])).values():
+            view = ledger_views.transaction(posting)
+            entries = as_json(view.entries[:10])
+            steps.append(Step(view.created_at, posting.number, "transaction.posted", view.id, {}, entries))
+        steps += await _deliveries(connection, [step.position for step in steps][:MOST_STEPS])
+    return sorted(steps, key=lambda step: (step.at, step.position))[-MOST_STEPS:]
+
+
+async def _deliveries(connection: Connection, positions: list[int]) -> list[Step]:
+    webhooks = await connection.fetch("select number from webhooks order by number desc limit $1", _MOST_WEBHOOKS)
+    condition = f"webhook = any($1) and event = any($2) limit {MOST_STEPS}"
+    steps = []
+    for delivery in await DELIVERIES.where(connection, condition, [number for (number,) in webhooks], positions):
+        attempts = msgspec.json.decode(delivery.attempts, type=list[Attempt])
+        facts: Json = {"event_type": delivery.event_type, "attempts": len(attempts)}
+        if attempts:
+            facts["answer"] = attempts[-1].status or attempts[-1].error
+        webhook = WEBHOOK.format(delivery.webhook)
+        steps.append(Step(delivery.updated_at, delivery.event, f"webhook.{delivery.status}", webhook, facts))
+    return steps
