@@ -39,7 +39,7 @@ async def narrate(guide: Guide) -> None:
         guide.say("The payer tries again in another tab, with another card, and gets the same charge.")
         await guide.post("/v1/charges", order | {"payment_methods": {"stripe": "pm_card_visa"}}, expect=200)
     finally:
-        await guide.set_fault("mercadopago", "delay:0")  # harmless
+        await guide.clear_faults()
     guide.say("The simulator answers again, and Lastro finds out what happened.")
     _tell(guide, await _until_known(guide, charge))
     await guide.show_balance(shop)
