@@ -92,6 +92,7 @@ async def test_a_row_refused_while_posting_imports_once_its_cause_is_mended(bank
         patch.setattr(daily_imports, "_rehearse", lambda *_: [])
         ran = await load("transfers", TRANSFERS, "--json")
     assert (ran.code, ran.json["new"], [one["line"] for one in ran.json["refused"]]) == (1, 1, [3])
+    assert b"statements.ImportTransfer" in (await bank.get("/metrics")).ok()  # they count the refusal by its code
     await bank.set_status(bia["id"], "active")
     assert (await load("transfers", TRANSFERS, "--json")).json["new"] == 1
     assert await bank.posted(bia["id"]) == 1000_00

@@ -111,7 +111,7 @@ class _ImportAccounts(Command[list[ItemResult]]):
         return ItemResult(201, ACCOUNT.format(number), replayed=True)
 
 
-class _RowRefused(Problem, status=422):
+class _RowRefused(Problem, code="row_refused", status=422):
     """Not a Refusal, which would be final for the row's key: the same file must import once its cause is mended."""
 
     def __init__(self, refusal: Refusal) -> None:
