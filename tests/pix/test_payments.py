@@ -250,3 +250,24 @@ async def test_reconciliation_records_top_ups_ignores_what_is_in_flight_and_find
     assert (run["discrepancies"], run["gap"]) == (4, 1_00 + 2_00 + 10 + 9_00)
     kinds = {(await bank.get(f"/v1/cases/{case['id']}"))["evidence"]["kind"] for case in await bank.open_cases(run)}
     assert kinds == {"missing_there", "duplicated", "amount_differs", "missing_here"}
+
+
+async def test_the_spis_late_word_overrules_an_operator_and_erasure_destroys_the_parties(pix):
+    bank, ana = pix.bank, await pix.customer(funds=40_00)
+    await pix.fault("delay:4000")
+    sent = (await pix.send(ana, 40_00)).ok()
+    await eventually(pix.settlements)
+    await pix.fault("unavailable")
+    await pix.advance(600)
+    (await bank.resolve(await pix.case(sent), "reject")).ok()
+    await pix.mend()
+    await pix.reaches(f"/v1/pix/payments/{sent['id']}", "settled")
+    assert await pix.balance(ana) == (0, 0)
+
+    (await bank.post(f"/v1/customers/{ana['id']}/erasure")).ok()
+    await pix.advance(12 * 366 * DAY)
+
+    async def is_anonymous():
+        return (await bank.get(f"/v1/pix/receipts/{sent['id']}"))["payer"] is None
+
+    await eventually(is_anonymous)
