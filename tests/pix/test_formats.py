@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
-from lastro.pix.formats import br_code, keys, messages
+from lastro.pix.formats import br_code, content_ids, keys, messages
 from lastro.pix.formats.amounts import to_centavos
 from lastro.pix.formats.markup import Unreadable, parse
 from lastro.pix.formats.messages import Party, Payment, Return, Status
@@ -200,6 +200,25 @@ def test_key_vectors(vectors):
         for candidate in vector["candidates"]:
             assert keys.read_key(vector["typed"], keys.KeyType(candidate["type"].lower())).value == candidate["normal"]
     assert E2E[9:21] == vectors["spi_ids"]["synthetic_valid"][0]["id"][9:21]
+
+
+@pytest.mark.parametrize("key_type", [keys.KeyType.CPF, keys.KeyType.CNPJ])
+def test_tax_id_vectors(vectors, key_type):
+    for vector in vectors[key_type]["valid"]:
+        value = vector if isinstance(vector, str) else vector["value"]
+        assert keys.read_key(value, key_type).value == value
+    for vector in vectors[key_type]["invalid"]:
+        with pytest.raises(InvalidPixKey):
+            keys.read_key(vector["value"], key_type)
+
+
+def test_dict_reconciliation_vectors(vectors):
+    cid, vsync = (vectors["dict_reconciliation"][name] for name in ("cid", "vsync"))
+    paths = ["KeyType", "Key", "Owner/TaxIdNumber", "Owner/Name", "Owner/TradeName"]
+    paths += [f"Account/{name}" for name in ("Participant", "Branch", "AccountNumber", "AccountType")]
+    entry = dict(zip(paths, cid["attributes"].split("&"), strict=True))
+    assert content_ids.content_id(entry, cid["request_id_hex"]) == cid["cid"]
+    assert content_ids.sync_verifier(vsync["cids"]) == vsync["vsync"]
 
 
 def with_checksum(text):

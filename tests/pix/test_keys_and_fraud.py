@@ -45,8 +45,14 @@ async def test_keys_of_all_five_types_are_registered_limited_and_deleted(pix):
 
     await eventually(all_gone)
     assert await pix.key(bia, "phone", "61912345678") == "+5561912345678"
-    for _ in range(5):
-        assert (await pix.send(bia, 1, key="nobody@example.com")).problem == (422, "pix_key_not_found")
+    assert (await bank.post("/v1/pix/key-verifications")).ok() == {"types_out_of_step": []}
+    cid = await pix.customer("Cid")
+    misses = [(await pix.send(cid, 1, key="nobody@example.com")).status for _ in range(7)]
+    assert (misses[:5], misses[-1]) == ([422] * 5, 429)  # a miss costs 20 of a person's 100 tokens
+    await bank.database.execute("delete from pix_key_lookups")  # so that the bank misses the claim
+    await pix.simulate("claims", key="+5561912345678", type="portability")
+    await pix.simulate("claim-answers", key="+5561912345678", answer="confirm")
+    assert (await bank.post("/v1/pix/key-verifications")).ok() == {"types_out_of_step": ["phone"]}
 
 
 async def test_claims_move_keys_both_ways_and_silence_decides_by_type(pix):
@@ -94,6 +100,7 @@ async def test_claims_move_keys_both_ways_and_silence_decides_by_type(pix):
     await pix.reaches(ownership, "completed")
     assert (await bank.get("/v1/pix/keys/%2B5561912345678"))["account_id"] == bia["account_id"]
     assert (await bank.get(f"/v1/pix/keys/{kept['id']}"))["status"] == "active"
+    assert (await bank.post("/v1/pix/key-verifications")).ok() == {"types_out_of_step": []}
 
 
 async def test_a_precautionary_block_pays_a_fraud_return_and_ends_after_72_hours(pix):

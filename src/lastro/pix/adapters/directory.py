@@ -75,18 +75,25 @@ class Directory:
 
     async def register(
         self, key_type: KeyType, key: str | None, holder: Party, opened_at: datetime, request: str
-    ) -> str:
-        """Idempotent on `request`. Returns the key, which for a random one the DICT makes."""
+    ) -> Fields:
+        """Idempotent on `request`. Returns the entry, whose key the DICT makes if it is a random one."""
         entry = leaves({"Key": key, "KeyType": key_type.upper()})
         entry += node("Account", _account(holder, opened_at)) + node("Owner", _owner(holder))
         fields = leaves({"Reason": "USER_REQUESTED", "RequestId": request})
         return self._part(
             await self._call("entries/", node("CreateEntryRequest", node("Entry", entry), fields)), "Entry"
-        )["Key"]
+        )
 
     async def delete(self, key: str, reason: str) -> None:
         fields = leaves({"Key": key, "Participant": await self._ispb(), "Reason": reason})
         await self._call(f"entries/{quote(key, safe='')}/delete", node("DeleteEntryRequest", fields))
+
+    async def agrees(self, key_type: KeyType, verifier: str) -> bool:
+        fields = {"Participant": await self._ispb(), "KeyType": key_type.upper(), "ParticipantSyncVerifier": verifier}
+        answer = await self._call(
+            "sync-verifications/", node("CreateSyncVerificationRequest/SyncVerification", leaves(fields))
+        )
+        return self._part(answer, "SyncVerification")["Result"] == "OK"
 
     async def open_claim(self, claim_type: str, key: Key, claimer: Party, opened_at: datetime) -> Fields:
         claim = leaves({"Type": claim_type.upper(), "Key": key.value, "KeyType": key.type.upper()})

@@ -13,11 +13,14 @@ from lastro.ledger.model import ACCOUNT, TRANSACTION
 from lastro.ledger.refusals import BalanceOverflow, ReferenceConflict
 from lastro.pix import model
 from lastro.pix.adapters.archive import read_envelope
+from lastro.pix.adapters.directory import DirectoryError
 from lastro.pix.adapters.participant import Participant, PixSettings, SaveSettings, profile_of
 from lastro.pix.adapters.spi import Spi
+from lastro.pix.formats.keys import KeyType
 from lastro.pix.merchant.clients import SCOPES, AddMerchant, RevokeMerchant
-from lastro.pix.refusals import PixNotConfigured
+from lastro.pix.refusals import DirectoryRefused, PixNotConfigured
 from lastro.pix.routes.common import ADMIN, OF_HOLDER, READ, holder_of, row_of
+from lastro.pix.service.keys import types_out_of_step
 from lastro.pix.service.reconciling import RecordTopUp, reconcile, settlement_balance
 from lastro.pix.store import MERCHANTS, MESSAGES, SETTINGS, TOP_UPS
 from lastro.reconciliation import routes as reconciliations
@@ -47,6 +50,10 @@ class ShownPixSettings(msgspec.Struct):
 
 class PixLink(msgspec.Struct):
     versions_not_enabled: Annotated[list[str], Meta(description="In our settings, and not in the SPI's catalogue.")]
+
+
+class KeyVerification(msgspec.Struct):
+    types_out_of_step: list[KeyType]
 
 
 class SettlementAccount(msgspec.Struct):
@@ -157,6 +164,15 @@ async def set_pix_settings(call: Call, body: PixSettings) -> ShownPixSettings:
 async def check_pix_link(call: Call) -> PixLink:
     """Sends a signed echo through the SPI and back, and checks our message versions against its catalogue."""
     return PixLink(await call.bank.get(Spi).check())
+
+
+@routes.post("/v1/pix/key-verifications", scope=ADMIN, status=200, refusals=(PixNotConfigured, DirectoryRefused))
+async def verify_pix_keys(call: Call) -> KeyVerification:
+    """Asks the DICT whether it holds exactly our active keys, by their VSync."""
+    try:
+        return KeyVerification(await types_out_of_step(call.bank))
+    except DirectoryError as error:
+        raise DirectoryRefused(f"The DICT answered {error.code}.") from None
 
 
 @routes.get("/v1/pix/messages", scope=ADMIN)

@@ -10,6 +10,7 @@ from lastro.pix import refusals
 from lastro.pix.adapters import directory as dict_api
 from lastro.pix.adapters.directory import Directory, DirectoryError
 from lastro.pix.adapters.participant import Participant
+from lastro.pix.formats.content_ids import content_id
 from lastro.pix.formats.keys import Key, KeyType
 from lastro.pix.formats.markup import Fields
 from lastro.pix.model import CLAIM, CLAIM_ENDS, ClaimRole, ClaimStatus, ClaimType, KeyClaim, KeyStatus, PixKey
@@ -113,7 +114,10 @@ class _FollowDirectory(_OnClaim):
             if is_lost and not key.has_ended:
                 end_key(draft, key, KeyStatus.DELETED, claim.type.upper())
         elif status == ClaimStatus.COMPLETED:
-            activate(draft, self.keyring, key, self.remote["Key"])
+            cid = content_id(
+                self.remote, request_id(self.keyring, key.number), account="ClaimerAccount", owner="Claimer"
+            )
+            activate(draft, self.keyring, key, self.remote["Key"], cid)
         elif status in CLAIM_ENDS:
             end_key(draft, key, KeyStatus.REJECTED, self.error or "ClaimCancelled")
         if status in CLAIM_ENDS:

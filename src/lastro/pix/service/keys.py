@@ -6,12 +6,13 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import ClassVar, Self
 
-from lastro.access.keyring import DATA_KEYS, Keyring
+from lastro.access.keyring import DATA_KEYS, Keyring, read_sealed
 from lastro.flows.model import FLOWS, Outcome, Report, new_flow
 from lastro.ledger.service.states import load_states, named_account
 from lastro.pix import refusals
 from lastro.pix.adapters.directory import TIMEOUT_SECONDS, Directory, DirectoryError
 from lastro.pix.adapters.participant import Participant
+from lastro.pix.formats.content_ids import content_id, sync_verifier
 from lastro.pix.formats.keys import KeyType
 from lastro.pix.model import MOST_KEYS, PIX_KEY, KeyLookup, KeyStatus, PixKey
 from lastro.pix.service.holders import Holder, Holders
@@ -56,8 +57,8 @@ async def load_keys(draft: Draft, numbers: Iterable[int]) -> None:
     await draft.load_where(KEY_LOOKUPS, "pix_key = any($1)", numbers)
 
 
-def activate(draft: Draft, keyring: Keyring, key: PixKey, value: str) -> PixKey:
-    keyring.seal(draft, key.number, {"key": value})
+def activate(draft: Draft, keyring: Keyring, key: PixKey, value: str, cid: str) -> PixKey:
+    keyring.seal(draft, key.number, {"key": value, "cid": cid})
     draft.put(KEY_LOOKUPS, KeyLookup(key_digest(keyring, value), key.number))
     return change(draft, KEYS, key, status=KeyStatus.ACTIVE)
 
@@ -157,6 +158,7 @@ class _RecordAnswer(_OnKey):
     keyring: Keyring
     asked_as: KeyStatus
     value: str
+    cid: str
     error: str | None
 
     def decide(self, draft: Draft) -> PixKey:
@@ -171,25 +173,26 @@ class _RecordAnswer(_OnKey):
             return key
         finish(draft, KEY_FLOW, key.number)
         if key.status == KeyStatus.PENDING:
-            return activate(draft, self.keyring, key, self.value)
+            return activate(draft, self.keyring, key, self.value, self.cid)
         return change(draft, KEYS, key, status=KeyStatus.ACTIVE, reason=self.error)
 
 
 async def _attempt(bank: Bank, number: int) -> Report:
     keyring, directory = bank.get(Keyring), bank.get(Directory)
     key: PixKey = await must_read(bank, KEYS.by_key, number)
-    value, error = (await keyring.read(number)).get("key", ""), None
+    value, cid, error = (await keyring.read(number)).get("key", ""), "", None
     try:
         if key.status == KeyStatus.DELETING:
             await directory.delete(value, key.reason or "USER_REQUESTED")
         elif key.status == KeyStatus.PENDING and (holder := await bank.get(Holders).of(key.account)):
             party, opened_at = holder.party(await bank.get(Participant).profile()), holder.customer.created_at
-            value = await directory.register(key.type, value, party, opened_at, request_id(keyring, number))
+            entry = await directory.register(key.type, value, party, opened_at, request_id(keyring, number))
+            value, cid = entry["Key"], content_id(entry, request_id(keyring, number))
         else:
             return Report(Outcome.SUCCEEDED)
     except DirectoryError as refused:
         error = refused.code
-    return Report(Outcome.SUCCEEDED, _RecordAnswer(number, keyring, key.status, value, error))
+    return Report(Outcome.SUCCEEDED, _RecordAnswer(number, keyring, key.status, value, cid, error))
 
 
 async def see_through(bank: Bank, key: PixKey) -> PixKey:
@@ -198,6 +201,22 @@ async def see_through(bank: Bank, key: PixKey) -> PixKey:
         if transition := (await _attempt(bank, key.number)).transition:
             key = await bank.shard.writer.execute(transition)
     return key
+
+
+async def types_out_of_step(bank: Bank) -> list[KeyType]:
+    """The types of key in which we and the DICT differ. A key that is changing at that moment can show here too."""
+    verifiers, after = dict.fromkeys(KeyType, sync_verifier([])), 0
+    while True:
+        async with bank.shard.connection() as connection:
+            keys = await KEYS.where(connection, "number > $1 and status = 'active' order by number limit 500", after)
+            sealed = await read_sealed(connection, [key.number for key in keys])
+        if not keys:
+            return [one for one in KeyType if not await bank.get(Directory).agrees(one, verifiers[one])]
+        for key in keys:
+            verifiers[key.type] = sync_verifier(
+                [verifiers[key.type], bank.get(Keyring).unseal(sealed[key.number])["cid"]]
+            )
+        after = keys[-1].number
 
 
 FLOW_KIND = directory_flow(KEY_FLOW, _attempt)

@@ -1,6 +1,7 @@
 """The DICT: keys, claims, infraction reports and refunds. It also plays the other bank in each of them."""
 
 import asyncio
+import hmac
 import secrets
 import uuid
 from collections.abc import Awaitable, Callable
@@ -55,6 +56,7 @@ class Directory:
             web.post("/api/v2/entries/", self._serve(self._create_entry, 201)),
             web.get("/api/v2/entries/{key}", self._serve(self._get_entry)),
             web.post("/api/v2/entries/{key}/delete", self._serve(self._delete_entry)),
+            web.post("/api/v2/sync-verifications/", self._serve(self._verify_sync, 201)),
             web.post(collection, self._serve(self._create, 201)),
             web.get(collection, self._serve(self._list)),
             web.get(collection + "{id}", self._serve(self._act)),
@@ -110,6 +112,7 @@ class Directory:
             [(keys,)] = self._state.db.execute(f"select count(*) from records where {query}", (number,))
             _require(keys < _MOST_KEYS[owner["Type"]], "EntryLimitExceeded")
             self._state.put("request", body["RequestId"], self.register(entry))
+            self._state.put("creator", entry["Key"], body["RequestId"])
         return "CreateEntry", {"Entry": entry}
 
     def _get_entry(self, request: web.Request, body: Record) -> tuple[str, Tree]:
@@ -138,6 +141,20 @@ class Directory:
         self._state.delete("entry", body["Key"])
         return "DeleteEntry", {"Key": body["Key"]}
 
+    def _verify_sync(self, request: web.Request, body: Record) -> tuple[str, Tree]:
+        asked = body["SyncVerification"]
+        difference = int(asked["ParticipantSyncVerifier"], 16)
+        for entry in self._state.every("entry"):
+            owner, account = entry["Owner"], entry["Account"]
+            if (entry["KeyType"], account["Participant"]) == (asked["KeyType"], PARTICIPANT):
+                text = (
+                    f"{entry['KeyType']}&{entry['Key']}&{owner['TaxIdNumber']}&{owner['Name']}&&"
+                    f"{PARTICIPANT}&{account['Branch']}&{account['AccountNumber']}&{account['AccountType']}"
+                )
+                secret = uuid.UUID(self._state.get("creator", entry["Key"])).bytes
+                difference ^= int.from_bytes(hmac.digest(secret, text.encode(), "sha256"))
+        return "CreateSyncVerification", {"SyncVerification": asked | {"Result": "NOK" if difference else "OK"}}
+
     def _save(self, kind: str, record: Record, **changes: object) -> Record:
         record = {"Id": str(uuid.uuid4()), "CreationTime": iso(self._state.now), "Status": "OPEN", **record, **changes}
         self._state.put(kind, record["Id"], record | {"LastModified": iso(self._state.now)})
@@ -165,6 +182,8 @@ class Directory:
         kind, action = _COLLECTIONS[request.match_info["collection"]], request.match_info.get("action")
         _require(record := self._state.get(kind, request.match_info["id"]), "NotFound")
         if kind == "Claim":
+            if action == "complete":
+                self._state.put("creator", record["Key"], body["RequestId"])
             record = self.act_on_claim(record, action, body.get("Reason")) if action else self._as_other_bank(record)
         elif action:
             record = self._act_on_dispute(kind, record, action, body)
