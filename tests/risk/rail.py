@@ -21,10 +21,10 @@ class Authorised(Command):
         return self.authorise.decide_for(draft, owner=OWNER)
 
 
-async def command_for(bank, customer, amount, rail="pix", **fields):
+async def command_for(bank, customer, amount, rail="pix", counterparty="x", **fields):
     accounts = {"source": ACCOUNT.parse(customer["account_id"]), "destination": ACCOUNT.parse(await bank.cash())}
     return Authorised(
-        await assess(bank.inside, Spend(rail=rail, amount=amount, counterparty="x", **accounts, **fields))
+        await assess(bank.inside, Spend(rail=rail, amount=amount, counterparty=counterparty, **accounts, **fields))
     )
 
 

@@ -1,11 +1,14 @@
 import asyncio
 from collections import Counter
 from datetime import datetime
+from itertools import product
+
+import pytest
 
 from lastro.ledger.service.holds import CaptureHold, ReleaseHold, ResizeHold
 from lastro.risk.spending import Location
 from lastro.values.clock import SAO_PAULO
-from tests.risk.conftest import BELEM, pay, payer
+from tests.risk.conftest import BELEM, pay, payer, payers
 from tests.risk.conftest import SAO_PAULO as HOME
 from tests.risk.rail import OWNER, command_for, go_to, spend
 from tests.support.api import eventually
@@ -131,3 +134,29 @@ async def test_fifty_payments_over_two_processes_cannot_slip_under_a_limit_toget
         return (await second.all("/v1/risk/decisions", subject=payment["id"]))[0]["rules"] == version["id"]
 
     await eventually(the_other_has_it)
+
+
+@pytest.mark.parametrize("hour", [3, 12, 23])
+async def test_a_newcomers_first_five_spends_are_allowed_on_any_rail_at_any_hour(bank, hour):
+    await go_to(bank, hour)
+    mixes = [["pix"] * 5, ["cards"] * 5, ["payments"] * 5, ["pix", "cards", "payments", "cards", "pix"]]
+    trials = list(product(mixes, [[200_00] * 5, [1, 1, 1, 1, 200_00]], [True, False]))
+
+    async def first_five(customer, rails, amounts, with_devices):
+        for index, (rail, amount) in enumerate(zip(rails, amounts, strict=True)):
+            fields = {"counterparty": f"payee {index}", "device_id": f"phone {index}" if with_devices else None}
+            decision = await spend(bank, customer, amount, rail=rail, can_challenge=rail != "cards", **fields)
+            assert decision.approved, (rails, amounts, index, decision.signals, decision.exceeded_limit)
+
+    customers = await payers(bank, len(trials))
+    await asyncio.gather(*(first_five(one, *trial) for one, trial in zip(customers, trials, strict=True)))
+
+
+async def test_a_limit_lowered_in_one_process_binds_the_next_payment_in_another(servers):
+    first = await servers.start()
+    second = await servers.start("--database-url", first.database_url, "--no-worker")
+    second.api_key = first.api_key
+    ana, shop = await payer(first), await first.account()
+    assert (await pay(second, ana, shop, 10_00))["status"] == "settled"
+    await set_limits(first, ana, payment_each=9_99)
+    assert (await pay(second, ana, shop, 10_00))["exceeded_limit"] == "payment_each"

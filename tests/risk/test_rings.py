@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import random
+from collections import Counter
 
 from lastro.ledger.service.holds import CaptureHold
 from tests.risk.conftest import pay, payers, publish
@@ -59,10 +60,11 @@ async def test_recall_and_false_alarms_in_a_seeded_population(bank):
     scale, chance = int(os.environ.get("RING_SCALE", "1")), random.Random(4)
     await publish(bank, rules=[])
     shops = [await bank.account() for _ in range(3 * scale)]
-    movements, devices, planted, look_alikes = [], [], {}, set()
+    movements, devices, planted, look_alikes = [], [], {}, {}
+    cash = await bank.cash()
 
-    async def people(count, *, sharing=None):
-        group = await payers(bank, count)
+    async def people(count, *, sharing=None, funds=100_000_00):
+        group = await payers(bank, count, funds=funds)
         devices.extend(
             (one, device) for index, one in enumerate(group) for device in (sharing(index) if sharing else ())
         )
@@ -85,16 +87,23 @@ async def test_recall_and_false_alarms_in_a_seeded_population(bank):
                 "linked devices": lambda index, name=name: [f"{name} {index}", f"{name} {index + 1}"],
                 "no shared device": None,
             }.get(shape, lambda _, name=name: [name])
-            mules = await people(chance.randint(3, 6), sharing=sharing)
+            mules = await people(chance.randint(3, 6), sharing=sharing, funds=600_00)
+            passed_on = 0
             for mule, payee in zip(mules, [*mules[1:], collector], strict=True):
                 shop_around(mule, 3)
-                movements.append((mule, payee if shape == "chain" else collector, chance.randint(1_000_00, 4_000_00)))
+                loot = chance.randint(1_000_00, 4_000_00)
+                passed_on = loot * 9 // 10 + (passed_on if shape == "chain" else 0)
+                movements += [(cash, mule, loot), (mule, payee if shape == "chain" else collector, passed_on)]
             planted[collector] = shape, set(mules)
-        landlord = await bank.account()  # flatmates on one tablet, who mostly pay rent
-        look_alikes.add(landlord)
-        for account in await people(3, sharing=lambda _, name=f"{number} flat": [name]):
-            shop_around(account, 4)
-            movements.append((account, landlord, 1_200_00))
+        for rent_share, wage in (
+            ("a third", 3_600_00),
+            ("most", 2_000_00),
+        ):  # flatmates on one tablet, who mostly pay rent
+            landlord, name = await bank.account(), f"{number} flat {wage}"
+            look_alikes[landlord] = rent_share
+            for account in await people(3, sharing=lambda _, name=name: [name], funds=wage):
+                shop_around(account, 4)
+                movements.append((account, landlord, 1_200_00))
     await asyncio.gather(
         *(bank.post(f"/v1/customers/{one['id']}/devices", {"device_id": name}) for one, name in devices)
     )
@@ -107,6 +116,7 @@ async def test_recall_and_false_alarms_in_a_seeded_population(bank):
     false_alarms = found.keys() - planted.keys()
     customers = await bank.database.fetchval("select count(*) from customers")
     print(f"{customers} customers, {len(movements)} transfers, {len(caught)} of {len(planted)} rings found,")
-    print(f"{len(false_alarms & set(shops))} of {len(shops)} shops and {len(false_alarms & look_alikes)} flats flagged")
+    print(f"{len(false_alarms & set(shops))} of {len(shops)} shops flagged,")
+    print(f"and flats by their rent's share of wages: {Counter(map(look_alikes.get, false_alarms))}")
     assert sorted(caught) == sorted(["star", "chain", "linked devices"] * scale)
-    assert false_alarms <= look_alikes
+    assert {look_alikes.get(collector) for collector in false_alarms} <= {"most"}

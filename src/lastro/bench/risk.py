@@ -1,9 +1,13 @@
 """Payments under the built-in rules, and the search for rings among their customers."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from random import choice, randint
+
+import psutil
 
 from lastro.bench.customers import onboard
 from lastro.bench.ledger import OPENING_BALANCE, post_all
@@ -34,11 +38,11 @@ def _payment(stage: Stage, source: bytes, destination: bytes, amount: int, devic
 
 
 def _everyday_payments(stage: Stage, accounts: Sequence[bytes]) -> Iterator[bytes]:
-    """Each customer has two regular payees. Three in ten share a phone, in households of three."""
+    """Each customer has two regular payees. All share a phone, in threes, so the ring search must read everyone."""
     payees = [(choice(stage.traffic.accounts), choice(stage.traffic.accounts)) for _ in accounts]
     while True:
         index = randint(0, len(accounts) - 1)
-        device = b"home-%d" % (index // 10) if index % 10 < 3 else b"phone-%d" % index
+        device = b"home-%d" % (index // 3)
         yield _payment(stage, accounts[index], choice(payees[index]), randint(10_00, 40_00), device)
 
 
@@ -57,6 +61,16 @@ async def _measure_payments(stage: Stage, accounts: Sequence[bytes]) -> None:
     stage.report.figures["payments settled, per cent"] = round(100 * settled[True] / settled.total(), 2)
 
 
+async def _memory_in_use(stage: Stage) -> int:
+    """The whole server, and what its database connections hold beyond the shared buffers."""
+    total = sum(child.memory_info().rss for child in psutil.Process().children() if "serve" in child.cmdline())
+    for (pid,) in await stage.database.fetch("select pid from pg_stat_activity where application_name = 'lastro'"):
+        with suppress(psutil.NoSuchProcess):
+            memory = psutil.Process(pid).memory_info()
+            total += memory.rss - getattr(memory, "shared", 0)
+    return int(total)
+
+
 async def _measure_rings(stage: Stage, *, honest: Sequence[bytes], mules: Sequence[bytes]) -> None:
     transfers = _TRANSFERS_PER_ACCOUNT * stage.plan.accounts
     stage.plan.say(f"Posting {transfers:,} transfers from customers, and searching them for rings")
@@ -67,14 +81,18 @@ async def _measure_rings(stage: Stage, *, honest: Sequence[bytes], mules: Sequen
         _payment(stage, mule, collectors[index // _RING_SIZE].encode(), 200_00, b"ring-%d" % (index // _RING_SIZE))
         for index, mule in enumerate(mules)
     )
-    started = time.perf_counter()
-    found = {ring["collector"] for ring in (await stage.post("/v1/risk/ring-searches", {}))["rings"]}
-    seconds = time.perf_counter() - started
+    started, peak_bytes = time.perf_counter(), 0
+    search = asyncio.create_task(stage.post("/v1/risk/ring-searches", {}))
+    while not search.done():
+        peak_bytes = max(peak_bytes, await _memory_in_use(stage))
+        await asyncio.wait([search], timeout=0.2)
+    seconds, found = time.perf_counter() - started, {ring["collector"] for ring in search.result()["rings"]}
     if not found.issuperset(collectors):
         raise SetupError("The search missed a planted ring.")
     stage.report.figures |= {
         "transfers from customers searched for rings": transfers,
         "ring search in seconds": round(seconds, 2),
+        "ring search peak memory in megabytes": peak_bytes // 10**6,
         "planted rings found": len(collectors),
         "false rings": len(found) - len(collectors),
     }

@@ -95,6 +95,7 @@ class Answer(Command[Challenge]):
         decisions = [draft.find(DECISIONS, challenge.decision) for challenge in challenges]
         links = [link for one in decisions for link in counters.links_of(one.account, one.counterparty, one.device)]
         await draft.load(ACQUAINTANCES, links)
+        await counters.load_recent(draft, [challenge.account for challenge in challenges])
         await draft.load(AUTHENTICATORS, [one.code.authenticator for one in commands if one.code])
         await load_inner(draft, [inner for one in commands for inner in (one._release, one.go_on, one.give_up)])
 
@@ -146,6 +147,8 @@ class Answer(Command[Challenge]):
         draft.delete(FLOWS, f"{_FLOW}/{challenge.number}")
         decision = draft.find(DECISIONS, challenge.decision)
         counters.record(draft, replace(decision, approved=goes_on, reason=None if goes_on else Reason.CHALLENGE_FAILED))
+        if not goes_on:
+            counters.discount(draft, decision)
         if place := draft.get(PLACES, challenge.number):
             draft.delete(PLACES, challenge.number)
             last = draft.get(PLACES, challenge.account)

@@ -1,35 +1,48 @@
 """What a decision reads under the writer's lock, and what it leaves for the next one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
-from lastro.ledger.model import Hold, HoldStatus
+import msgspec
+
 from lastro.ledger.store.tables import HOLDS
 from lastro.risk import store
 from lastro.risk.limits import Choice, Usage
 from lastro.risk.model import APPROVED_EVENT, DECISION, Acquaintance, Decision, ListEntry, link_of
-from lastro.risk.rules import Tally
-from lastro.risk.store import ACQUAINTANCES, DECISIONS, LIST_ENTRIES
+from lastro.risk.recent import Recent
+from lastro.risk.store import ACQUAINTANCES, COUNTERS, DECISIONS, LIST_ENTRIES, CounterRow
+from lastro.storage.caches import Cached
 from lastro.storage.draft import Draft
-from lastro.storage.tables import Keyed
+from lastro.storage.tables import Kept, Keyed
 
-TALLIES = Keyed[Mapping[int, Tally]]()
-USAGES = Keyed[Sequence[Usage]]()
-CHOICES_OF = Keyed[Mapping[str, Choice]]()
+_CHANGED_ACCOUNTS = "select account from events where position > $1"
+RECENT = Cached[Recent](changed_since=_CHANGED_ACCOUNTS, capacity=50_000)
+CHOICES_OF = Cached[Mapping[str, Choice]](changed_since=_CHANGED_ACCOUNTS, capacity=50_000)
 LISTED = Keyed[ListEntry]()
 
 
-async def load_counters(draft: Draft, accounts: list[int], windows: Iterable[int]) -> None:
-    # Rails load one after another, and may ask for other windows of the same account.
-    for account, tallies in (await store.read_tallies(draft.connection, accounts, windows, draft.now)).items():
-        draft.rows[TALLIES][account] = draft.rows[TALLIES].get(account, {}) | tallies
-    usages = await store.read_usages(draft.connection, accounts, draft.now)
-    draft.rows[USAGES].update({account: usages.get(account, ()) for account in accounts})
-    await draft.load(HOLDS, [usage.open_hold for some in usages.values() for usage in some if usage.open_hold])
+def _unknown(draft: Draft, cached: Cached[Kept], accounts: Iterable[int]) -> list[int]:
+    """Gives the draft what the writer remembers, and returns the other accounts."""
+    rows, remembered = draft.rows[cached], draft.caches.rows[cached]
+    for account in accounts:
+        if rows.get(account) is None:
+            rows[account] = remembered.get(account)
+    return [account for account, row in rows.items() if row is None]
+
+
+async def load_recent(draft: Draft, accounts: Iterable[int]) -> None:
+    if unknown := _unknown(draft, RECENT, accounts):
+        draft.rows[RECENT].update(await store.read_recent(draft.connection, unknown))
+
+
+async def load_counters(draft: Draft, accounts: list[int]) -> None:
+    await load_recent(draft, accounts)
+    await draft.load(HOLDS, [usage.open_hold for account in accounts for usage in draft.find(RECENT, account).held])
     await load_choices(draft, accounts)
 
 
 async def load_choices(draft: Draft, accounts: list[int]) -> None:
-    draft.rows[CHOICES_OF].update(await store.read_choices(draft.connection, accounts))
+    if unknown := _unknown(draft, CHOICES_OF, accounts):
+        draft.rows[CHOICES_OF].update(await store.read_choices(draft.connection, unknown))
 
 
 async def load_listed(draft: Draft, subjects: Iterable[int]) -> None:
@@ -38,33 +51,28 @@ async def load_listed(draft: Draft, subjects: Iterable[int]) -> None:
     draft.rows[LISTED].update(wanted | {entry.subject: entry for entry in entries})
 
 
-def through_hold(usage: Usage, hold: Hold) -> Usage:
-    """Whatever a hold has let go of, by release, expiry or partial capture, is no longer used."""
-    taken = hold.amount if hold.status == HoldStatus.OPEN else hold.captured
-    return usage._replace(amount=max(0, taken - hold.fee))
-
-
-def usages_of(draft: Draft, account: int) -> list[Usage]:
-    return [
-        through_hold(usage, draft.find(HOLDS, usage.open_hold).at(draft.now)) if usage.open_hold else usage
-        for usage in draft.find(USAGES, account)
-    ]
+def recent_of(draft: Draft, account: int) -> Recent:
+    return draft.find(RECENT, account).at(draft.now, draft.rows[HOLDS])
 
 
 def links_of(account: int, *fingerprints: int | None) -> list[int]:
     return [link_of(account, fingerprint) for fingerprint in fingerprints if fingerprint]
 
 
-def count(draft: Draft, decision: Decision, usage: Usage) -> None:
-    amount = 0 if decision.reason else decision.amount
+def count(draft: Draft, recent: Recent, decision: Decision, usage: Usage) -> None:
     new = decision.counterparty if decision.new_destination else None
-    tallies = draft.find(TALLIES, decision.account).items()
-    draft.remember(
-        TALLIES, decision.account, {seconds: one.plus(amount=amount, new_destination=new) for seconds, one in tallies}
-    )
-    if amount:
-        usage = usage._replace(open_hold=decision.hold) if decision.hold else usage
-        draft.remember(USAGES, decision.account, (*draft.find(USAGES, decision.account), usage))
+    spent = None if decision.reason else usage._replace(open_hold=decision.hold) if decision.hold else usage
+    _keep(draft, decision.account, recent.plus(draft.now, spent, new_destination=new))
+
+
+def discount(draft: Draft, decision: Decision) -> None:
+    """A spend whose challenge failed stays an attempt, with no amount. Its hold gives the limit back."""
+    _keep(draft, decision.account, draft.find(RECENT, decision.account).refused(decision.created_at, decision.amount))
+
+
+def _keep(draft: Draft, account: int, recent: Recent) -> None:
+    draft.remember(RECENT, account, recent)
+    draft.put(COUNTERS, CounterRow(account, msgspec.msgpack.encode(recent)))
 
 
 def record(draft: Draft, decision: Decision) -> None:

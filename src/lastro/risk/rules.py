@@ -1,6 +1,6 @@
 """Rules and thresholds, which are data, and the score that they give. Live decisions and backtests both end here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
@@ -12,13 +12,19 @@ from lastro.risk.model import ListName, Outcome, Risk, Signal
 from lastro.values.errors import InvalidRequest
 from lastro.values.money import MAX_AMOUNT, Amount
 
+LONGEST_WINDOW_SECONDS = 24 * 3600
+MOST_ATTEMPTS = 200
+"""A window sees only this many of an account's latest attempts, so that a busy payer costs no more."""
+
 Weight = Annotated[float, Meta(ge=-100, le=100)]
 Score = Annotated[float, Meta(gt=0, le=1000)]
-Seconds = Annotated[int, Meta(ge=1, le=24 * 3600)]
-Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Seconds = Annotated[int, Meta(ge=1, le=LONGEST_WINDOW_SECONDS)]
+Count = Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)]
 History = Annotated[int, Meta(ge=0, le=100, description="Silent until the customer has this many approved spends.")]
 Factor = Annotated[float, Meta(ge=0, le=1_000_000)]
 Ceiling = Annotated[int, Meta(ge=0, le=MAX_AMOUNT, description="In centavos.")]
+Attempt = tuple[float, int, int | None]
+"""Its Unix time, its amount unless it was refused, and its counterparty if that was new."""
 
 
 class Tally(NamedTuple):
@@ -29,9 +35,18 @@ class Tally(NamedTuple):
     """Of those that were not refused."""
     new_destinations: frozenset[int] = frozenset()
 
-    def plus(self, *, amount: int, new_destination: int | None) -> "Tally":
-        destinations = self.new_destinations | {new_destination} if new_destination else self.new_destinations
-        return Tally(self.attempts + 1, self.amount + amount, destinations)
+    @classmethod
+    def of(cls, attempts: Sequence[Attempt], *, after: float) -> "Tally":
+        """`attempts` is oldest first."""
+        count, total, destinations = 0, 0, []
+        for time, amount, new_destination in reversed(attempts):
+            if time <= after:
+                break
+            count += 1
+            total += amount
+            if new_destination:
+                destinations.append(new_destination)
+        return cls(count, total, frozenset(destinations))
 
 
 class Facts(NamedTuple):

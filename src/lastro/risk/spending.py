@@ -45,7 +45,7 @@ from lastro.ledger.service.holds import PlaceHold, require_can_hold
 from lastro.ledger.service.states import load_states, named_account
 from lastro.risk import counters
 from lastro.risk.challenges import ChallengeOwner, open_challenge
-from lastro.risk.counters import CHOICES_OF, LISTED, TALLIES
+from lastro.risk.counters import CHOICES_OF, LISTED
 from lastro.risk.features import Profile, features_of
 from lastro.risk.limits import Allowance, Usage
 from lastro.risk.model import (
@@ -68,6 +68,7 @@ from lastro.risk.model import (
 )
 from lastro.risk.policy import BUILT_IN, Policy, Version
 from lastro.risk.profiles import read_profiles, read_reputations
+from lastro.risk.recent import Recent
 from lastro.risk.rules import Facts, RuleSet
 from lastro.risk.store import ACQUAINTANCES, PLACES, Payer, read_payers
 from lastro.risk.traces import Traces, distance_km
@@ -202,14 +203,8 @@ class Authorise(Command[Decision]):
         spends = [command.spend for command in commands]
         accounts = {account for spend in spends for account in (spend.source, spend.destination)}
         await load_states(draft, [*accounts, *(spend.fee.destination for spend in spends if spend.fee)])
-        windows: set[int] = set()
-        links = []
-        for command in commands:
-            windows |= command.rules.content.windows
-            if command.shadow_rules:
-                windows |= command.shadow_rules.content.windows
-            links += counters.links_of(command.spend.source, command.counterparty, command.device)
-        await counters.load_counters(draft, list({spend.source for spend in spends}), windows)
+        links = [link for one in commands for link in counters.links_of(one.spend.source, one.counterparty, one.device)]
+        await counters.load_counters(draft, list({spend.source for spend in spends}))
         await counters.load_listed(draft, [subject for command in commands for subject in command._subjects])
         await draft.load(ACQUAINTANCES, links)
         await draft.load(PLACES, [spend.source for spend in spends if spend.location])
@@ -221,8 +216,9 @@ class Authorise(Command[Decision]):
         device = draft.get(ACQUAINTANCES, link_of(spend.source, self.device)) if self.device else None
         usage = Usage(draft.now, spend.rail, spend.to_company, bool(device and device.registration), spend.amount)
         allowance = Allowance(draft.now, payer.is_company, draft.find(CHOICES_OF, spend.source), rules.limits)
-        exceeded_limit = allowance.exceeded_by(usage, counters.usages_of(draft, spend.source))
-        facts = self._facts(draft, new_device=bool(self.device and not device))
+        recent = counters.recent_of(draft, spend.source)
+        exceeded_limit = allowance.exceeded_by(usage, recent.usages)
+        facts = self._facts(draft, recent, new_device=bool(self.device and not device))
         probability = scoring.model.content if scoring.model else None
         risk = rules.judge(facts, probability)
         outcome = Outcome.BLOCK if exceeded_limit else risk.decision
@@ -278,7 +274,7 @@ class Authorise(Command[Decision]):
             shadow=self._shadow(facts),
         )
         counters.record(draft, decision)
-        counters.count(draft, decision, usage)
+        counters.count(draft, recent, decision, usage)
         return decision
 
     @property
@@ -296,7 +292,7 @@ class Authorise(Command[Decision]):
             raise Unavailable("Risk scoring is late or broken. This try did nothing; send it again with the same key.")
         return self.payer
 
-    def _facts(self, draft: Draft, *, new_device: bool) -> Facts:
+    def _facts(self, draft: Draft, recent: Recent, *, new_device: bool) -> Facts:
         spend = self.spend
         travel_km = travel_seconds = None
         if spend.location and (last := draft.get(PLACES, spend.source)):
@@ -304,9 +300,10 @@ class Authorise(Command[Decision]):
             travel_seconds = (draft.now - last.seen_at).total_seconds()
         lists = [entry.list for subject in self._subjects if (entry := draft.get(LISTED, subject))]
         is_familiar = draft.get(ACQUAINTANCES, link_of(spend.source, self.counterparty))
+        windows = self.rules.content.windows
         return Facts(
             spend.amount,
-            draft.find(TALLIES, spend.source),
+            recent.tallies(draft.now, windows | self.shadow_rules.content.windows if self.shadow_rules else windows),
             None if is_familiar else self.counterparty,
             new_device,
             travel_km,

@@ -9,7 +9,6 @@ from lastro.customers.model import CUSTOMER, Customer, CustomerKind
 from lastro.ledger.model import ACCOUNT
 from lastro.ledger.store.tables import HOLDS
 from lastro.risk import model, store
-from lastro.risk.counters import through_hold
 from lastro.risk.limits import LIMITS, NIGHT_START, Allowance, Period
 from lastro.risk.policy import BUILT_IN, Policy
 from lastro.values.clock import Instant
@@ -155,9 +154,8 @@ async def limits(bank: Bank, customer: Customer) -> Limits:
     async with bank.shard.snapshot() as connection:
         now = await store.read_now(connection)
         choices = (await store.read_choices(connection, [account]))[account]
-        usages = (await store.read_usages(connection, [account], now)).get(account, [])
-        holds = await HOLDS.by_key(connection, [usage.open_hold for usage in usages if usage.open_hold])
-    usages = [through_hold(one, holds[one.open_hold].at(now)) if one.open_hold else one for one in usages]
+        recent = (await store.read_recent(connection, [account]))[account]
+        usages = recent.at(now, await HOLDS.by_key(connection, [usage.open_hold for usage in recent.held])).usages
     allowance = Allowance(now, customer.kind == CustomerKind.COMPANY, choices, bank_limits(bank, customer))
     current = [choice.at(now) for choice in choices.values()]
     return Limits(

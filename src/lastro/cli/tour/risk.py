@@ -41,6 +41,6 @@ async def narrate(guide: Guide) -> None:
         await guide.post(
             "/v1/transfers", {"source": customer["account_id"], "destination": shop["id"], "amount": amount}
         )
-    await guide._send("POST", "/v1/compliance/scans", {}, None, expect=200)
+    await guide.post("/v1/compliance/scans", {}, expect=200)
     for alert in (await guide.get(f"/v1/compliance/alerts?customer={customer['id']}"))["data"]:
         guide.say(f"{alert['pattern']}: to be analysed by {alert['due_on']}. The customer is never told.")

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time
-from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from lastro.risk.features import (
     features_of,
 )
 from lastro.risk.model import ListName, Outcome
-from lastro.risk.rules import Facts, Tally
+from lastro.risk.rules import MOST_ATTEMPTS, Attempt, Facts, Tally
 from lastro.values.clock import SAO_PAULO
 
 _time_of = attrgetter("time")
@@ -66,13 +65,14 @@ class Past:
     """All that came before the spend in hand."""
 
     def __init__(self) -> None:
-        self._attempts = defaultdict[str, list[tuple[Observation, int | None]]](list)
+        self._attempts = defaultdict[str, list[Attempt]](list)
         self._approved = defaultdict[str, tuple[list[int], list[int]]](lambda: ([], []))
         self._at_counterparty = defaultdict[str, list[Observation]](list)
         self._familiar: set[tuple[str, str]] = set()
 
     def add(self, spend: Observation) -> None:
-        self._attempts[spend.payer].append((spend, self._new_destination(spend)))
+        amount = 0 if spend.refused else spend.amount
+        self._attempts[spend.payer].append((spend.time, amount, self._new_destination(spend)))
         self._at_counterparty[spend.counterparty].append(spend)
         if spend.approved:
             times, amounts = self._approved[spend.payer]
@@ -91,10 +91,10 @@ class Past:
         return features_of(spend.time, spend.amount, self._profile(spend), settled)
 
     def facts(self, spend: Observation, windows: Iterable[int]) -> Facts:
-        profile = self._profile(spend)
+        profile, attempts = self._profile(spend), self._attempts[spend.payer][-MOST_ATTEMPTS:]
         return Facts(
             spend.amount,
-            {seconds: self._tally(spend.payer, after=spend.time - seconds) for seconds in windows},
+            {seconds: Tally.of(attempts, after=spend.time - seconds) for seconds in windows},
             self._new_destination(spend),
             spend.new_device,
             spend.travel_km,
@@ -110,11 +110,6 @@ class Past:
 
     def _new_destination(self, spend: Observation) -> int | None:
         return None if (spend.payer, spend.counterparty) in self._familiar else hash(spend.counterparty) or 1
-
-    def _tally(self, payer: str, *, after: int) -> Tally:
-        recent = list(takewhile(lambda one: one[0].time > after, reversed(self._attempts[payer])))
-        amount = sum(spend.amount for spend, _ in recent if not spend.refused)
-        return Tally(len(recent), amount, frozenset(new for _, new in recent if new))
 
 
 def replay(history: Iterable[Observation], days: Days) -> Iterator[tuple[Observation, Past]]:

@@ -15,6 +15,10 @@ class Criteria(Body):
     days: Annotated[int, Meta(ge=1, le=366, description="How far back to look.")] = 30
     min_members: Annotated[int, Meta(ge=2, le=1000)] = 3
     min_outflow_share: Annotated[Share, Meta(description="Of a member's outflow, sent one way.")] = 0.5
+    everyday_spends: Annotated[
+        int, Meta(ge=1, le=10_000, description="With this many other debits, an account has a life of its own.")
+    ] = 3
+    min_inflow_share: Annotated[Share, Meta(description="Of such an account's inflow, sent that same way.")] = 0.5
     min_payer_share: Annotated[Share, Meta(description="Of the collector's payers, in the ring.")] = 0.25
     max_accounts_per_device: Annotated[
         int, Meta(ge=2, le=10_000, description="Above it, the id is taken for a kiosk's or a placeholder.")

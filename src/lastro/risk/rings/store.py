@@ -24,14 +24,19 @@ KNOWN_RINGS = Table("risk_rings", KnownRing, key="collector")
 
 
 def _other_side(sign: str) -> str:
-    """The largest entry of the opposite sign in the transaction of entry `e`, so that a fee is never the payee."""
+    """The account on the other side of entry `e`: its neighbour in a plain transfer, which takes one look-up.
+
+    Otherwise it is that of the largest entry of the opposite sign, so that a fee is never the payee.
+    """
     return f"""
-        lateral (
-            select account from entries
-            where position >= e.position - e.line and amount {sign} 0 and position < e.position - e.line
-                + (select size from transactions where position = e.position - e.line)
-            order by abs(amount) desc limit 1
-        ) other"""
+        lateral (select coalesce(
+            (select account from entries where e.line < 2 and position = e.position + 1 - 2 * e.line
+                and amount = -e.amount),
+            (select account from entries
+                where position >= e.position - e.line and amount {sign} 0 and position < e.position - e.line
+                    + (select size from transactions where position = e.position - e.line)
+                order by abs(amount) desc limit 1)
+        ) as account offset 0) other"""
 
 
 _USED_DEVICES = """
@@ -43,16 +48,20 @@ _REGISTERED_DEVICES = """
 """
 
 # With "+ 0" the planner cannot walk the whole span by primary key for each account.
+# A tenant also sends most of their outflow one way. Unlike a mule, they shop too, and keep most of what comes in.
 # Money for another bank reaches a system account here, so its real payee comes from the decision.
 _OUTLETS = f"""
     select wanted.account, outlet.* from unnest($1::bigint[]) wanted (account), lateral (
-        with sent as materialized (
+        with moved as materialized (
+            select position, line, amount from entries
+            where account = wanted.account and position + 0 > $2 and position + 0 <= $3
+        ), sent as materialized (
             select other.account as node, -sum(e.amount) as amount, count(*) as transfers
-            from entries e, {_other_side(">")}
-            where e.account = wanted.account and e.position + 0 > $2 and e.position + 0 <= $3 and e.amount < 0
-            group by 1)
+            from moved e, {_other_side(">")} where e.amount < 0 group by 1
+        ), least_amount as materialized (select $4::float8 * sum(amount) as amount from sent)
         select * from (
-            select * from sent where (select kind from accounts where number = node) <> 'system'
+            select * from sent where case when amount >= (select amount from least_amount)
+                then (select kind from accounts where number = node) <> 'system' end
             union all
             select counterparty, sum(amount), count(*) from risk_decisions d
             where account = wanted.account and number + 0 > $2 and number + 0 <= $3 and approved
@@ -60,7 +69,11 @@ _OUTLETS = f"""
               and (select kind from accounts where number = d.destination) = 'system'
               and coalesce((select captured > 0 from holds where number = d.hold), true)
             group by 1
-        ) payees where amount >= $4::float8 * (select sum(amount) from sent) order by amount desc, node limit 1
+        ) payees
+        where amount >= (select amount from least_amount) and (
+            (select sum(transfers) from sent) - transfers < $5::bigint
+            or amount >= $6::float8 * (select coalesce(sum(amount), 0) from moved where amount > 0))
+        order by amount desc, node limit 1
     ) outlet
 """
 
@@ -100,8 +113,10 @@ class DeviceUsers(defaultdict[int, set[int]]):
 
 
 async def read_outlets(connection: Connection, accounts: list[int], span: Span, criteria: Criteria) -> dict[int, Edge]:
-    """Where each account sends most of its money, if there is such a place."""
-    rows = await connection.fetch(_OUTLETS, accounts, *span, criteria.min_outflow_share)
+    """Where each account sends most of its money, if there is such a place and it is no household bill."""
+    rows = await connection.fetch(
+        _OUTLETS, accounts, *span, criteria.min_outflow_share, criteria.everyday_spends, criteria.min_inflow_share
+    )
     return {source: Edge(source, node, int(amount), transfers) for source, node, amount, transfers in rows}
 
 

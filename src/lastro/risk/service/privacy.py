@@ -15,7 +15,8 @@ from lastro.storage.draft import Draft
 from lastro.web.context import Bank
 
 _FORGET_TRACES = """
-    with acquaintances as (delete from risk_acquaintances where account = $1)
+    with acquaintances as (delete from risk_acquaintances where account = $1),
+        counters as (delete from risk_counters where account = $1)
     update risk_decisions set counterparty = null, device = null, travel_km = null, travel_seconds = null
     where account = $1
 """
@@ -69,6 +70,7 @@ PERSONAL_DATA = PersonalData(
         "risk_labels": "Not exported, as it holds suspicions. It names a spend only by its number.",
         "risk_list_entries": "Not exported, as it holds suspicions. Destroyed on removal, or with the account.",
         "risk_acquaintances": "Keyed digests of what is exported elsewhere. Deleted when retention ends.",
+        "risk_counters": "Times, amounts and keyed digests of exported spends. Deleted when retention ends.",
         "risk_profiles": "Times and amounts of exported spends, under a number that means nothing after erasure.",
         "risk_places": "Encrypted. Exported, and deleted as soon as erasure is asked for.",
         "risk_devices": "Exported. Its id and name are destroyed when retention ends.",

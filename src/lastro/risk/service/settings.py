@@ -179,6 +179,6 @@ class SetLimits(_ForCustomer[Customer]):
         for name, wanted in self.wanted.items():
             choice = choices.get(name) or Choice(draft.next_position, account, name)
             choices[name] = choice.changed(wanted, in_force=allowance.value(name), now=draft.now)
-            draft.save(CHOICES, choices[name], "updated")
+            draft.save(CHOICES, choices[name], "updated", account=account)
         draft.remember(CHOICES_OF, account, choices)
         return self.customer

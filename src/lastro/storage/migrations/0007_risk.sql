@@ -54,6 +54,12 @@ create table risk_places (
     ciphertext bytea not null
 );
 
+-- An account's last day of spending, for limits and windows. It is rewritten with each of its decisions.
+create table risk_counters (
+    account bigint primary key,
+    recent bytea not null
+) with (fillfactor = 50);
+
 create table risk_profiles (
     account bigint primary key,
     seen_at timestamptz not null,

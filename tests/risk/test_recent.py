@@ -1,0 +1,36 @@
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from lastro.risk.limits import Usage
+from lastro.risk.recent import MOST_OPEN_HOLDS, Recent
+from lastro.risk.rules import MOST_ATTEMPTS
+from tests.risk.conftest import answer, challenged, fired, pay, payer
+
+MIDNIGHT = datetime(2027, 1, 5, tzinfo=UTC)
+
+
+def test_a_busy_payer_stays_small_and_its_day_stays_exact():
+    recent = Recent()
+    for step in range(10_000):
+        now = MIDNIGHT + timedelta(seconds=20 * step)
+        recent = recent.plus(now, Usage(now, "payments", False, False, 3), new_destination=-1 - step)
+    today = [usage.amount for usage in recent.usages if usage.at >= MIDNIGHT + timedelta(days=2)]
+    assert sum(today) == 3 * (10_000 - 2 * 86_400 // 20)
+    tallies = recent.tallies(now, [300, 86_400])
+    assert (tallies[300].amount, tallies[86_400].attempts) == (45, MOST_ATTEMPTS)
+    assert len(msgspec.msgpack.encode(recent)) < 5000
+
+
+def test_holds_beyond_those_followed_count_whole():
+    recent = Recent()
+    for hold in range(1, 1001):
+        recent = recent.plus(MIDNIGHT, Usage(MIDNIGHT, "cards", True, False, 7, hold), new_destination=None)
+    assert (len(recent.held), sum(usage.amount for usage in recent.usages)) == (MOST_OPEN_HOLDS, 7000)
+
+
+async def test_a_failed_challenge_leaves_no_amount_in_the_window(bank):
+    ana, shop = await payer(bank), await bank.account()
+    (await answer(bank, await challenged(bank, ana, shop, 400_00), verified=False)).ok()
+    assert fired(await pay(bank, ana, shop, 4_900_00)) == {}
+    assert fired(await pay(bank, ana, shop, 100_00)) == {"high_velocity_amount": 0.7}
