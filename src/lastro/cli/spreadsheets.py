@@ -11,9 +11,9 @@ from pathlib import Path
 
 from anyascii import anyascii
 
-from lastro.statements.model import decimals_of
 from lastro.values.clock import banking_day
 from lastro.values.errors import SetupError
+from lastro.values.money import decimals_of
 
 _DELIMITERS = ";\t,|"
 _MOST_ROWS_ABOVE_HEADER = 50

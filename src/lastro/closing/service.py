@@ -1,5 +1,5 @@
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from typing import ClassVar, Self
 
 import msgspec
@@ -11,7 +11,7 @@ from lastro.storage.draft import Draft
 from lastro.storage.log import COMMITS, Span, position_before
 from lastro.storage.shard import Shard
 from lastro.storage.tables import Keyed
-from lastro.values.clock import SAO_PAULO, banking_day
+from lastro.values.clock import banking_day, start_of_day
 from lastro.values.ids import IdKind
 
 _BY_DAY = Keyed[ClosedDay]()
@@ -38,7 +38,7 @@ class CloseDay(Command[ClosedDay]):
         if is_closed or day >= banking_day(await shard.now()):
             return cls(day)
         await shard.writer.confirm()  # a commit that read its time before midnight may still be under way
-        midnights = [datetime.combine(one, time(), SAO_PAULO) for one in (day, day + timedelta(days=1))]
+        midnights = [start_of_day(one) for one in (day, day + timedelta(days=1))]
         async with shard.snapshot() as connection:
             span = Span(*[await position_before(connection, midnight) for midnight in midnights])
             [head] = await COMMITS.where(connection, "position = $1", span.through)

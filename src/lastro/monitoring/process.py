@@ -99,7 +99,7 @@ class Process:
 
 def outcome_of_command(result: type) -> str:
     if issubclass(result, Problem):
-        return outcome_of(result.status, result.code)
+        return outcome_of(result.status, getattr(result, "code", ""))
     return "replayed" if result is Replay else OK
 
 

@@ -6,8 +6,9 @@ import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 
 from lastro.ledger.model import ACCOUNT, TRANSACTION, StatementLine
-from lastro.statements.model import PORTUGUESE, Locale, Statement, decimals_of
+from lastro.statements.model import PORTUGUESE, Locale, Statement
 from lastro.values.clock import SAO_PAULO
+from lastro.values.money import decimals_of
 
 _HEADERS = {
     "en": "date time value_date transaction_id type description reference counterparty amount balance_after currency",

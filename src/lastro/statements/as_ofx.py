@@ -9,8 +9,9 @@ from datetime import datetime, timedelta
 from anyascii import anyascii
 
 from lastro.ledger.model import ACCOUNT, TRANSACTION, StatementLine
-from lastro.statements.model import ENGLISH, Statement, decimals_of
+from lastro.statements.model import ENGLISH, Statement
 from lastro.values.clock import SAO_PAULO
+from lastro.values.money import decimals_of
 
 ENCODING = "cp1252"
 

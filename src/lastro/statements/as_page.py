@@ -5,8 +5,9 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from lastro.ledger.model import ACCOUNT, TRANSACTION, StatementLine
-from lastro.statements.model import Locale, Statement, decimals_of
+from lastro.statements.model import Locale, Statement
 from lastro.values.clock import SAO_PAULO
+from lastro.values.money import decimals_of
 
 if TYPE_CHECKING:
     from jinja2 import Template

@@ -4,8 +4,6 @@ from datetime import date, datetime
 from functools import cache
 from typing import NamedTuple
 
-import iso4217
-
 from lastro.storage.log import Span
 
 
@@ -32,10 +30,6 @@ LOCALES = {locale.tag: locale for locale in (ENGLISH, PORTUGUESE)}
 
 
 @cache
-def decimals_of(currency: str) -> int:
-    return iso4217.Currency(currency).exponent or 0
-
-
 class Statement(NamedTuple):
     account: int
     name: str | None

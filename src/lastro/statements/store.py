@@ -1,7 +1,7 @@
 """Reads a statement up to a fixed position, a page at a time, so that its size costs no memory."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 
 from lastro.customers.model import BRANCH, CUSTOMER
 from lastro.customers.store import CUSTOMERS
@@ -13,7 +13,7 @@ from lastro.storage.log import Span, position_before
 from lastro.storage.paging import Window
 from lastro.storage.shard import Shard
 from lastro.storage.texts import Described
-from lastro.values.clock import SAO_PAULO, banking_day
+from lastro.values.clock import banking_day, start_of_day
 
 LINES_PER_PAGE = 1000
 
@@ -26,7 +26,7 @@ async def open_statement(
     now, durable = await shard.now(), await shard.durable_position()
     last_day = last_day or max(banking_day(now), first_day or date.min)
     first_day = first_day or min(banking_day(account.row.created_at), last_day)
-    start, end = (datetime.combine(day, time(), SAO_PAULO) for day in (first_day, last_day + timedelta(days=1)))
+    start, end = (start_of_day(day) for day in (first_day, last_day + timedelta(days=1)))
     async with shard.snapshot() as connection:
         span = Span(*[min(durable, await position_before(connection, instant)) for instant in (start, end)])
         [(opening, closing)] = await connection.fetch(_BALANCES, account.number, *span)

@@ -1,6 +1,6 @@
 """Instants are UTC. The bank's days are São Paulo's."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
@@ -13,3 +13,7 @@ Instant = Annotated[datetime, Meta(tz=True, description="RFC 3339, with any offs
 
 def banking_day(instant: datetime) -> date:
     return instant.astimezone(SAO_PAULO).date()
+
+
+def start_of_day(day: date) -> datetime:
+    return datetime.combine(day, time(), SAO_PAULO).astimezone(UTC)

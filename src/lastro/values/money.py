@@ -16,3 +16,7 @@ CURRENCIES = frozenset(currency.code for currency in iso4217.Currency)
 def format_reais(centavos: int) -> str:
     reais, rest = divmod(abs(centavos), 100)
     return f"{'-' if centavos < 0 else ''}R$ {reais:_},{rest:02}".replace("_", ".")
+
+
+def decimals_of(currency: str) -> int:
+    return iso4217.Currency(currency).exponent or 0

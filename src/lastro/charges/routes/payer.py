@@ -9,6 +9,7 @@ from lastro.charges.model import CHARGE, ChargeStatus
 from lastro.charges.routes.charges import view_of
 from lastro.charges.store import read_charges
 from lastro.values.errors import NotFound
+from lastro.values.money import decimals_of
 from lastro.web.calls import Call
 from lastro.web.raw import RawRequest, RawResponse
 from lastro.web.routing import PUBLIC, Routes
@@ -46,9 +47,8 @@ def _template() -> "Template":
 
 
 def _money(amount: int, currency: str) -> str:
-    from iso4217 import Currency
 
-    places = Currency(currency).exponent or 0
+    places = decimals_of(currency)
     whole, rest = divmod(amount, 10**places)
     return f"{'R$' if currency == 'BRL' else currency} {whole:_}{f',{rest:0{places}}' if places else ''}".replace(
         "_", "."

@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 
 from anyascii import anyascii
-from iso4217 import Currency
 
 from lastro.cli.remote import Json
-from lastro.cli.spreadsheets import read_rows
+from lastro.cli.spreadsheets import Amounts, read_rows
 from lastro.values.errors import SetupError
 from lastro.values.money import CURRENCIES
 
@@ -30,34 +29,19 @@ _TYPES = {
     for word in words.split()
 }
 _ID = re.compile(r"[A-Za-z0-9_-]{1,255}").fullmatch
-_NUMBER = re.compile(r"(\d{1,15}|\d{1,3}([., '])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d{1,2}))?").fullmatch
 
 
-def _minor_units(typed: str, places: int) -> int:
-    """With its sign. One separator before three digits could be either kind, so it is refused."""
-    text = re.sub(r"^([-(+]?)\s*(?:R\$|BRL)\s*|\s*BRL$", r"\1", anyascii(typed)).strip()
-    bare = text.strip("()+- ")
-    match = _NUMBER(bare)
-    if match and not match[3] and places and re.fullmatch(r"\d+[.,]\d{3}", bare):
-        raise ValueError(f"`{typed}` is ambiguous. Write it with its cents, as in 1234,00 or 1,23")
-    fraction = (match[3] or "").rstrip("0") if match else ""
-    if match is None or len(fraction) > places:
-        raise ValueError(f"`{typed}` is not an amount with at most {places} decimals")
-    units: int = int(re.sub(r"\D", "", match[1])) * 10**places + int(fraction.ljust(places, "0") or 0)
-    return -units if "-" in text or text.startswith("(") else units
-
-
-def _line(row: dict[str, str], currency: str) -> Json:
+def _line(row: dict[str, str], currency: str, amounts: Amounts) -> Json:
     if missing := [name for name in ("type", "id", "amount") if name not in row]:
         raise ValueError(f"`{missing[0]}` is empty")
-    kind, places = _TYPES.get(anyascii(row["type"]).lower()), Currency(currency).exponent or 0
+    kind = _TYPES.get(anyascii(row["type"]).lower())
     if kind is None:
         raise ValueError(f"the type `{row['type']}` is none of: {', '.join(dict.fromkeys(_TYPES.values()))}")
     if not _ID(row["id"]):
         raise ValueError(f"`{row['id']}` is not a provider's id. If a spreadsheet rounded it, export it as text")
     if row.get("currency", currency).upper() != currency:
         raise ValueError(f"the line is in {row['currency']}, not {currency}. See --currency")
-    amount, fee = _minor_units(row["amount"], places), _minor_units(row.get("fee", "0"), places)
+    amount, fee = (amounts.read(text, currency=currency) for text in (row["amount"], row.get("fee", "0")))
     if amount == 0 or (kind == "payment" and amount < 0):
         raise ValueError(f"a {kind} cannot be of `{row['amount']}`")
     return {"type": kind, "id": row["id"], "amount": abs(amount), "fee": fee}
@@ -66,12 +50,12 @@ def _line(row: dict[str, str], currency: str) -> Json:
 def read_settlement(path: Path, *, currency: str, encoding: str) -> list[Json]:
     if currency not in CURRENCIES:
         raise SetupError(f"{currency} is not an ISO 4217 currency.")
-    lines = []
+    lines, amounts = [], Amounts()
     for number, row in read_rows(path, _COLUMNS, required=("type", "id", "amount"), encoding=encoding):
         if "id" not in row and row.get("type", "").lower().startswith("total"):
             continue
         try:
-            lines.append(_line(row, currency))
+            lines.append(_line(row, currency, amounts))
         except ValueError as error:
             raise SetupError(f"{path}, line {number}: {error}.") from None
     if not lines:

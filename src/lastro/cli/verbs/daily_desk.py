@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -15,7 +15,7 @@ from lastro.cli.spreadsheets import Amounts, read_date
 from lastro.cli.verbs.daily_output import money, plain, print_closing, print_json, print_table
 from lastro.client import Client, OutcomeUnknown, Refused, new_key
 from lastro.client.resources import Account, Transaction
-from lastro.values.clock import SAO_PAULO, banking_day
+from lastro.values.clock import banking_day, start_of_day
 from lastro.values.errors import SetupError
 
 Item = TypeVar("Item")
@@ -56,7 +56,7 @@ def _day(text: str) -> date:
 def _midnight(text: str | None, *, days_later: int = 0) -> datetime | None:
     if text is None:
         return None
-    return datetime.combine(min(_day(text), date(9000, 1, 1)) + timedelta(days=days_later), time(), SAO_PAULO)
+    return start_of_day(min(_day(text), date(9000, 1, 1)) + timedelta(days=days_later))
 
 
 def _amount(text: str, currency: str) -> int:

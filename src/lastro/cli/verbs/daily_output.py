@@ -11,8 +11,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from lastro.client.resources import Closing
-from lastro.statements.model import PORTUGUESE, decimals_of
+from lastro.statements.model import PORTUGUESE
 from lastro.values.clock import SAO_PAULO
+from lastro.values.money import decimals_of
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]").sub
 

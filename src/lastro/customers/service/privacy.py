@@ -1,7 +1,6 @@
 """The LGPD's rights: export, and erasure in two stages."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, time
 from typing import Any, Self
 
 from lastro.access.keyring import Keyring
@@ -23,7 +22,7 @@ from lastro.customers.store import CHECKS, CUSTOMERS, TAX_ID_LOOKUPS
 from lastro.flows.model import FLOWS, Flow, FlowKind, Outcome, Report, new_flow
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
-from lastro.values.clock import SAO_PAULO
+from lastro.values.clock import start_of_day
 from lastro.web.context import Bank
 
 _ERASURE_FLOW = "erasure"
@@ -66,7 +65,7 @@ class RequestErasure(OnCustomer[Customer]):
         standing.update(
             "erasure_requested", erasure_requested_at=draft.now, retain_until=until, retention_basis=RETENTION_BASIS
         )
-        due_at = datetime.combine(until, time(), SAO_PAULO).astimezone(UTC)
+        due_at = start_of_day(until)
         draft.put(FLOWS, new_flow(f"{_ERASURE_FLOW}/{self.number}", _ERASURE_FLOW, self.number, due_at=due_at))
         return standing.customer
 
