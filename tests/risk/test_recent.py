@@ -5,6 +5,7 @@ import msgspec
 from lastro.risk.limits import Usage
 from lastro.risk.recent import MOST_OPEN_HOLDS, Recent
 from lastro.risk.rules import MOST_ATTEMPTS
+from lastro.values.clock import SAO_PAULO
 from tests.risk.conftest import answer, challenged, fired, pay, payer
 
 MIDNIGHT = datetime(2027, 1, 5, tzinfo=UTC)
@@ -34,3 +35,19 @@ async def test_a_failed_challenge_leaves_no_amount_in_the_window(bank):
     (await answer(bank, await challenged(bank, ana, shop, 400_00), verified=False)).ok()
     assert fired(await pay(bank, ana, shop, 4_900_00)) == {}
     assert fired(await pay(bank, ana, shop, 100_00)) == {"high_velocity_amount": 0.7}
+
+
+async def test_limits_and_a_challenge_outlive_a_killed_server(servers):
+    first = await servers.start()
+    await first.post("/sandbox/clock", {"advance_seconds": 3600 if datetime.now(SAO_PAULO).hour == 23 else 1})
+    ana, shop = await payer(first), await first.account()
+    (await first.post(f"/v1/customers/{ana['id']}/limits", {"limits": {"payment_daily": 150_00}})).ok()
+    waiting = await challenged(first, ana, shop, 100_00)
+    first.process.kill()
+    await first.process.wait()
+
+    second = await servers.start(data=first.data)
+    assert (await pay(second, ana, shop, 50_00))["exceeded_limit"] == "payment_daily"
+    assert (await answer(second, waiting, verified=True))["status"] == "passed"
+    assert [(await pay(second, ana, shop, amount))["status"] for amount in (50_00, 49_99)] == ["rejected", "settled"]
+    assert await second.posted(shop) == 150_00
