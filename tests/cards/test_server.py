@@ -4,11 +4,10 @@ import asyncio
 import random
 import ssl
 
-import iso8583
 import pytest
 import trustme
 
-from lastro.cards.iso import codec, layouts
+from lastro.cards.iso import codec
 from lastro.cards.iso.server import serving_iso
 from lastro.cards.vault import Vault
 from lastro.storage.committer import WRITER_LOCK
@@ -42,7 +41,9 @@ async def test_a_malformed_frame_gets_a_format_error_or_ends_only_its_own_connec
         {name: value for name, value in good.items() if name != "4"},
     ):
         assert await line.code(bad) == "30"
-    for body in frame(good)[2:-1], frame(good)[2:] + b"x":
+    tagged = frame(good | {"63": "NETWORK1"})[2:]
+    odd_lengths = [tagged.replace(b"008NET", length + b"NET") for length in (b"+08", b"  8", b"0_8")]
+    for body in frame(good)[2:-1], frame(good)[2:] + b"x", *odd_lengths:
         assert (await line.send(good, framed(body)))["39"] == "30"
     for noise in b"GET / HTTP/1.1\r\n\r\n", framed(b"\xff" * 20), frame(good | {"t": "0110"}):
         async with connected(port_of(bank)) as other:
@@ -181,25 +182,3 @@ def test_secrets_do_not_show_in_a_traceback():
     parsed = codec.read_message(message(STRANGER, 1, de48="9203987", de43=f"{'PAN 4111 1111 1111 1111':40}"))
     assert "4111" not in repr(parsed)
     assert "987" not in repr(parsed)
-
-
-def test_the_kept_layouts_agree_with_the_library():
-    chance, whole = random.Random(8583), 0
-    for _ in range(1500):
-        fields = {"t": "0100"}
-        for name in map(
-            str, chance.sample([*range(2, 65), *range(66, chance.choice([66, 129]))], chance.randint(1, 12))
-        ):
-            spec = layouts.SPEC[name]
-            length = chance.randint(0, spec["max_len"]) if spec["len_type"] else spec["max_len"]
-            fields[name] = "".join(chance.choices("0123456789ABCDEF", k=length * (2 if spec["data_enc"] == "b" else 1)))
-        body = iso8583.encode(dict(fields), layouts.SPEC)[0]
-        assert layouts.unpack(bytes(body)) == fields
-        if all(layouts.SPEC[name]["data_enc"] != "b" for name in fields):
-            assert layouts.pack(fields) == body
-        body[chance.randrange(len(body))] = chance.randrange(256)
-        if damaged := layouts.unpack(bytes(body := body[: len(body) - chance.choice([0, 0, 1, 20])])):
-            whole += 1
-            decoded = iso8583.decode(body, layouts.SPEC)[0]
-            assert damaged == {name: value for name, value in decoded.items() if name not in ("p", "1")}
-    assert 100 < whole < 1400

@@ -2,14 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import iso4217
 import iso8583
+from iso8583.specs import default
 
 from lastro.cards.codes import CardReason, Scheme, response_code
-from lastro.cards.iso.layouts import SPEC, Fields, pack, unpack
 from lastro.cards.messages import NO_ORIGINAL, REQUESTS, Answer, Kind, Message, MessageType, Original, Proof, Secrets
 from lastro.cards.vault import mask_numbers
+
+Fields = dict[str, str]
+
+# Merchants' names have accents, and a purchase must not fail for them.
+SPEC: dict[str, dict[str, Any]] = {
+    **default,
+    "43": {**default["43"], "data_enc": "latin-1"},
+    "55": {**default["55"], "max_len": 999},
+}
 
 NETWORK_MANAGEMENT = "080"
 TYPES = {
@@ -54,14 +64,14 @@ def is_advice(fields: Fields) -> bool:
 
 def decode(frame: bytes) -> tuple[Fields, bool]:
     """The fields, and whether they were all read. If not, those before the fault still address the reply."""
-    if fields := unpack(frame):
-        return fields, True
     try:
-        return iso8583.decode(frame, SPEC)[0], True
+        fields, encoded = iso8583.decode(frame, SPEC)
     except iso8583.DecodeError as error:
         return {name: value for name, value in error.doc_dec.items() if value} | {"t": frame[:4].decode()}, False
     except KeyError:  # a bit for a field that the specification lacks
         return {"t": frame[:4].decode()}, False
+    # The library reads lengths with int(), which also takes "+8", " 8" and "0_8".
+    return fields, all(field["len"].isdigit() for field in encoded.values() if field["len"])
 
 
 def read_message(fields: Fields) -> tuple[Message, Secrets]:
@@ -87,6 +97,9 @@ def read_message(fields: Fields) -> tuple[Message, Secrets]:
     country = country if country.isascii() and country.isalnum() and len(country) > 1 else get("19", "")
     original = _original(get("90"))
     network_id = private.get("63") or get("63", "")
+    is_increment = ("63" in private and is_reversal) or (
+        message_type == MessageType.AUTHORIZATION and ("63" in private or original.trace is not None)
+    )
     message = Message(
         type=message_type,
         kind=kind,
@@ -101,8 +114,7 @@ def read_message(fields: Fields) -> tuple[Message, Secrets]:
         original=original,
         remaining=_remaining(fields, amount) if is_reversal else 0,
         declined=not is_reversal and message_type not in REQUESTS and get("39", "00") not in _APPROVING_CODES,
-        incremental=("63" in private and is_reversal)
-        or (message_type == MessageType.AUTHORIZATION and ("63" in private or original.trace is not None)),
+        incremental=kind != Kind.REFUND and is_increment,  # a refund's links are to its purchase
         accepts_partial=private.get("61", "").startswith("1"),
         expiry=get("14"),
         pin=_proof("52" in fields, checks.get(_PIN_SERVICE)),
@@ -174,7 +186,7 @@ def reply(request: Fields, answer: Answer, scheme: Scheme) -> bytes:
         fields |= _partial_amounts(request, answer.approved)
     elif answer.balance is not None:
         fields["54"] = _additional_amount("02", _REAIS, answer.balance)
-    encoded = pack(fields)
+    encoded = bytes(iso8583.encode(fields, SPEC)[0])
     return len(encoded).to_bytes(2) + encoded
 
 

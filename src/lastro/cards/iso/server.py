@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from lastro.cards.codes import CardReason
 from lastro.cards.iso import codec
-from lastro.cards.iso.layouts import Fields
+from lastro.cards.iso.codec import Fields
 from lastro.cards.messages import REQUESTS, Answer
 from lastro.cards.service.desk import Desk
 from lastro.cards.service.program import Programs
