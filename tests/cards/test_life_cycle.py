@@ -198,3 +198,12 @@ async def test_risk_and_the_customers_limits_decide_too(bank, line, card):
     spree = [message(thief, 900_00, de42=f"{shop:015}") for shop in range(3)]
     assert [await line.code(one) for one in spree] == ["00", "00", "63"]
     assert (await authorizations(bank, thief))[-1]["reason"] == "suspected_fraud"
+
+
+async def test_a_reversal_with_no_original_data_may_reuse_its_originals_trace(bank, line, card):
+    for no_data in {}, {"90": f"0100{0:038}"}:
+        await line.send(purchase := message(card, 10_00))
+        undo = purchase | {"t": "0400", "7": "0101120030"} | no_data
+        await line.send(undo | {"4": f"{9_00:012}", "7": "0101120020"})
+        assert await bank.balance(card.account) == (1000_00, 10_00)
+        assert (await line.code(undo), await bank.balance(card.account)) == ("00", (1000_00, 0))

@@ -84,3 +84,9 @@ async def test_an_independent_client_buys_and_reverses(bank, card):
         )
         reply = json.loads(finished.output)
         assert (reply["0"], reply["39"], await bank.balance(card.account)) == (mti, "00", (1000_00, held))
+
+
+async def test_the_simulator_counts_increments_that_are_sent_together(bank, card):
+    path = f"{PURCHASES}/{(await bank.post(PURCHASES, {'pan': card.pan, 'amount': 10_00})).ok()['id']}"
+    await asyncio.gather(*(bank.post(f"{path}/increments", {"amount": 1_00}) for _ in range(5)))
+    assert ((await bank.get(path))["amount"], await bank.balance(card.account)) == (15_00, (1000_00, 15_00))

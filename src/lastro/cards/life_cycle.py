@@ -52,6 +52,8 @@ class Authorization(msgspec.Struct, frozen=True, gc=False):
     listed: int = 0
     """What clearing files have listed. They list what was posted online too."""
     refunded: int = 0
+    refund_of: int | None = None
+    """A refund is a credit of its own. The link only lowers what can still be disputed of the purchase."""
     disputed: int = 0
     spent_earlier: int = 0
     """The part that counted against an earlier day."""

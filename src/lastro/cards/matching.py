@@ -1,12 +1,14 @@
 """Which earlier message of the same card a reversal, advice, increment or clearing is about."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import NamedTuple
 
 from lastro.cards.codes import APPROVALS
-from lastro.cards.messages import REQUESTS, Kind, MessageType, Seen
+from lastro.cards.messages import POSTING, REQUESTS, Kind, MessageType, Seen
 
-_BY_NETWORK_ID, _BY_TRACE, _BY_RETRIEVAL = 4, 2, 1
+_BY_NETWORK_ID, _BY_TRACE, _BY_RETRIEVAL, _BY_REUSED_TRACE = 8, 4, 2, 1
+_TRACE_LIFE = timedelta(days=1)
 
 
 class Match(NamedTuple):
@@ -57,30 +59,58 @@ def _undoes_something_else(reversal: Seen, earlier: Seen) -> bool:
     return _names_another_request(reversal, earlier) and reversal.amount != earlier.amount
 
 
+def _is_another_refund(later: Seen, earlier: Seen) -> bool:
+    """A purchase and all its refunds may share their references, so only a message's own trace tells them apart."""
+    if later.kind != Kind.REFUND or (later.original_trace or later.trace) == earlier.trace:
+        return False
+    if later.type == MessageType.REVERSAL:
+        return earlier.kind != Kind.REFUND
+    if later.type == MessageType.FINANCIAL_ADVICE and earlier.type in POSTING:
+        return earlier.type == later.type or earlier.amount != later.amount
+    return False
+
+
+def _reuses_trace(later: Seen, earlier: Seen) -> bool:
+    """A reversal with no original data may keep its original's trace and amount, under a new transmission time."""
+    return (
+        later.type == MessageType.REVERSAL
+        and later.original_trace is None
+        and (later.trace, later.amount) == (earlier.trace, earlier.amount)
+        and abs(later.created_at - earlier.created_at) < _TRACE_LIFE
+        and _agree(later.rrn, earlier.rrn)
+        and _same_source(later, earlier)
+    )
+
+
+def _same_source(later: Seen, earlier: Seen) -> bool:
+    return (
+        _agree(later.acquirer, earlier.acquirer)
+        and _agree(later.terminal, earlier.terminal)
+        and _agree(later.network_id, earlier.network_id)
+    )
+
+
 def closeness(later: Seen, earlier: Seen) -> int:
     """Zero when they have nothing to do with each other. The network's id counts most, then the trace, then the RRN."""
     if later.type != MessageType.REVERSAL and (later.kind == Kind.REFUND) != (earlier.kind == Kind.REFUND):
         return 0
+    if _is_another_refund(later, earlier):
+        return 0
     by_network_id = later.network_id is not None and later.network_id == earlier.network_id
     by_trace = names(later, earlier)
-    by_retrieval = (
-        later.rrn is not None
-        and later.rrn == earlier.rrn
-        and _agree(later.acquirer, earlier.acquirer)
-        and _agree(later.terminal, earlier.terminal)
-        and _agree(later.network_id, earlier.network_id)
-    )
+    by_retrieval = later.rrn is not None and later.rrn == earlier.rrn and _same_source(later, earlier)
     if not by_trace and later.type == MessageType.REVERSAL and _undoes_something_else(later, earlier):
         return 0
     if not by_trace and _names_another_request(later, earlier):
         by_retrieval = False
-    return by_network_id * _BY_NETWORK_ID + by_trace * _BY_TRACE + by_retrieval * _BY_RETRIEVAL
+    score = by_network_id * _BY_NETWORK_ID + by_trace * _BY_TRACE + by_retrieval * _BY_RETRIEVAL
+    return score or _reuses_trace(later, earlier) * _BY_REUSED_TRACE
 
 
 def find_original(later: Seen, related: Iterable[Seen]) -> Match:
     ranked = [
         # A purchase that was declined and then tried again keeps its references, and only the second can be meant.
-        ((score, one.reason in APPROVALS), one)
+        ((score, one.kind == later.kind, one.reason in APPROVALS), one)
         for one in related
         if one.belongs_to and one.type != MessageType.REVERSAL and (score := closeness(later, one))
     ]

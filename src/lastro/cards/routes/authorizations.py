@@ -82,7 +82,8 @@ class NewMessage(Body):
             original=Original(trace=self.original_id),
             remaining=self.remaining,
             declined=self.declined,
-            incremental=self.incremental or (message_type == MessageType.AUTHORIZATION and bool(self.original_id)),
+            incremental=Kind(self.kind) != Kind.REFUND
+            and (self.incremental or (message_type == MessageType.AUTHORIZATION and bool(self.original_id))),
             accepts_partial=self.accepts_partial,
             expiry=self.expiry,
             pin=self.pin,

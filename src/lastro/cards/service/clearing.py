@@ -25,7 +25,7 @@ from lastro.cards.matching import find_original
 from lastro.cards.messages import Kind, Message, Seen
 from lastro.cards.service import money
 from lastro.cards.service.disputes import mark_represented
-from lastro.cards.service.history import add_to_history, history_of, load_history
+from lastro.cards.service.history import add_to_history, history_of, linked_to_purchase, load_history
 from lastro.cards.store import AUTHORIZATIONS, CARDS, CLEARING_FILES, CLEARINGS, DISPUTES
 from lastro.cards.vault import Identity
 from lastro.cases.service import open_case
@@ -150,8 +150,14 @@ class ClearRecord(Command[Cleared]):
 
     def _original(self, draft: Draft, card: int, kind: Kind) -> Authorization | None:
         seen = Seen.of(replace(self.message, kind=kind), card, draft.now)
-        target = find_original(seen, history_of(draft, card)).target
-        return draft.find(AUTHORIZATIONS, target.belongs_to) if target else None
+        target, rivals = find_original(seen, history_of(draft, card))
+        if target:
+            return draft.find(AUTHORIZATIONS, target.belongs_to)
+        if self.type not in (RecordType.PRESENTMENT, RecordType.REFUND):
+            return None
+        # Of several that fit, one that posted this amount online is taken, or it would post a second time.
+        candidates = (draft.find(AUTHORIZATIONS, number) for number in rivals)
+        return next((one for one in candidates if one.posted_online - one.listed == seen.amount), None)
 
     def _post_for_the_bank(self, draft: Draft, clearing: Clearing) -> Clearing:
         posting = self._charge(draft, money.own_account(draft, BANKS_OWN[self.type]).number, clearing)
@@ -185,9 +191,9 @@ class ClearRecord(Command[Cleared]):
                 original, text = self._unannounced(draft, identity, kind), Text(description=message.merchant)
             before, after = original, original.at(draft.now).presented(message.amount, final=self.final)
             flag = _flag(before.at(draft.now), after) if kind == Kind.PURCHASE else None
+            if self.type == RecordType.REFUND:
+                after = linked_to_purchase(draft, after, Seen.of(message, identity.card, draft.now))
         posting = money.record(draft, self.keyring, before, after, text=text, value_date=self.file.date)
-        if self.type in (RecordType.REFUND, RecordType.REFUND_REVERSAL):
-            self._count_refund(draft, identity.card, -clearing.amount)
         return replace(
             clearing,
             belongs_to=after.number,
@@ -205,12 +211,6 @@ class ClearRecord(Command[Cleared]):
             seen = Seen.of(message, identity.card, draft.now, key=f"{identity.card}/record/{self.record_id}")
             add_to_history(draft, replace(seen, belongs_to=authorization.number, awaiting=True))
         return authorization
-
-    def _count_refund(self, draft: Draft, card: int, amount: int) -> None:
-        """A refund is a credit of its own. The link only lowers what can still be disputed."""
-        if purchase := self._original(draft, card, Kind.PURCHASE):
-            refunded = replace(purchase.at(draft.now), refunded=max(0, purchase.refunded + amount))
-            money.record(draft, self.keyring, purchase, refunded)
 
 
 def _flag(before: Authorization, after: Authorization) -> ClearingFlag | None:

@@ -14,7 +14,14 @@ from lastro.cards.matching import find_original, overtakers
 from lastro.cards.messages import POSTING, REQUESTS, Answer, Kind, Message, MessageType, Proof, Seen
 from lastro.cards.model import AUTHORIZATION, Card, Program
 from lastro.cards.service import money, risk
-from lastro.cards.service.history import add_to_history, caught_up, earlier_copy, history_of, load_history
+from lastro.cards.service.history import (
+    add_to_history,
+    caught_up,
+    earlier_copy,
+    history_of,
+    linked_to_purchase,
+    load_history,
+)
 from lastro.cards.service.issuing import change_card
 from lastro.cards.store import AUTHORIZATIONS, CARDS, MESSAGES
 from lastro.cards.vault import Identity
@@ -107,7 +114,7 @@ class DecideMessage(Command[Answer]):
     def _request(self, draft: Draft, card: Card, seen: Seen, reversals: Sequence[Seen]) -> Seen:
         message, amount = self.message, self._left_by(reversals)
         before = begin(draft.reserve_number(), draft.now, card, message, Origin.ISSUER)
-        after = replace(before, ceiling=amount) if reversals else before
+        after = linked_to_purchase(draft, replace(before, ceiling=amount) if reversals else before, seen)
         balance = None
         if reversals and not amount:
             reason, after = CardReason.ALREADY_REVERSED, replace(after, status=Status.REVERSED)
@@ -200,7 +207,7 @@ class DecideMessage(Command[Answer]):
             before = draft.find(AUTHORIZATIONS, target.belongs_to)
         else:
             before = begin(draft.reserve_number(), draft.now, card, message, Origin.STAND_IN)
-        after = before.at(draft.now)
+        after = linked_to_purchase(draft, before.at(draft.now), seen)
         if message.type in POSTING:
             after = after.completed(message.amount)
         else:

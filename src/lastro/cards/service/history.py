@@ -5,8 +5,9 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from lastro.cards.matching import closeness
-from lastro.cards.messages import REQUESTS, Message, Seen
+from lastro.cards.life_cycle import Authorization
+from lastro.cards.matching import closeness, find_original
+from lastro.cards.messages import REQUESTS, Kind, Message, Seen
 from lastro.cards.service.money import load_authorizations
 from lastro.cards.store import MEMORY, MESSAGES, read_possible_originals, read_repeats_and_overtakers
 from lastro.storage.draft import Draft
@@ -24,7 +25,7 @@ async def load_history(draft: Draft, messages: Sequence[tuple[int, Message]]) ->
     found = await read_repeats_and_overtakers(draft.connection, messages, draft.now)
     # Force posts wait for requests that mostly never come, and must not slow every later purchase of their card.
     found = [seen for seen in found if seen.key in keys or _is_about_any(seen, messages, draft.now)]
-    if follow_ups := [one for one in messages if one[1].incremental or one[1].type not in REQUESTS]:
+    if follow_ups := [one for one in messages if _may_follow_another(one[1])]:
         found += await read_possible_originals(draft.connection, follow_ups)
     rows, keys_of_card = draft.rows[MESSAGES], draft.rows[_KEYS_OF_CARD]
     found = [seen for seen in found if seen.created_at > draft.now - MEMORY or _never_comes_round(seen)]
@@ -34,6 +35,10 @@ async def load_history(draft: Draft, messages: Sequence[tuple[int, Message]]) ->
             keys_of_card[seen.card] = (*keys_of_card.get(seen.card, ()), seen.key)
     if numbers := {seen.belongs_to for seen in found if seen.belongs_to}:
         await load_authorizations(draft, numbers)
+
+
+def _may_follow_another(message: Message) -> bool:
+    return message.incremental or message.type not in REQUESTS or message.kind == Kind.REFUND
 
 
 def _is_about_any(seen: Seen, messages: Sequence[tuple[int, Message]], now: datetime) -> bool:
@@ -54,6 +59,14 @@ def earlier_copy(draft: Draft, key: str) -> Seen | None:
 def history_of(draft: Draft, card: int) -> list[Seen]:
     rows = draft.rows[MESSAGES]
     return [rows[key] for key in draft.rows[_KEYS_OF_CARD].get(card) or ()]
+
+
+def linked_to_purchase(draft: Draft, refund: Authorization, seen: Seen) -> Authorization:
+    """Anything but a refund that has no link yet is left as it is."""
+    if refund.kind != Kind.REFUND or refund.refund_of:
+        return refund
+    purchase = find_original(replace(seen, kind=Kind.PURCHASE), history_of(draft, seen.card)).target
+    return replace(refund, refund_of=purchase.belongs_to) if purchase else refund
 
 
 def add_to_history(draft: Draft, seen: Seen) -> None:

@@ -69,6 +69,8 @@ async def load_authorizations(draft: Draft, numbers: Collection[int]) -> list[Au
     """With all that `record` needs to change them."""
     await draft.load(AUTHORIZATIONS, numbers)
     found = [one for number in numbers if (one := draft.get(AUTHORIZATIONS, number))]
+    if purchases := {one.refund_of for one in found if one.refund_of}:
+        await load_authorizations(draft, purchases)
     holds = [one.hold for one in found if one.hold]
     await draft.load(HOLDS, holds)
     await draft.load(TEXTS, [*numbers, *holds])
@@ -138,6 +140,9 @@ def record(
     saved = replace(after, hold=hold, cleared_at=cleared_at, version=before.version + 1)
     draft.save(AUTHORIZATIONS, saved, saved.status if is_new or saved.status != before.status else "updated", text=text)
     draft.rows[TEXTS].setdefault(saved.number, None)
+    if after.refund_of and (refunded := after.cleared - (before.cleared if before.refund_of else 0)):
+        purchase = draft.find(AUTHORIZATIONS, after.refund_of)
+        record(draft, keyring, purchase, replace(purchase.at(draft.now), refunded=purchase.refunded + refunded))
     return posting
 
 

@@ -140,7 +140,9 @@ class NetworkSimulator:
 
     async def increment(self, purchase: Purchase, amount: int, *, deliveries: int) -> Purchase:
         link = {"t": "0100", "4": f"{amount:012}", "48": f"6315{purchase.id}"}
-        purchase.response_code = (await self._ask(purchase.request | self._trace() | link, {}, deliveries))["39"]
+        reply = await self._ask(purchase.request | self._trace() | link, {}, deliveries)
+        purchase = self.find(purchase.id)  # another request may have changed it meanwhile
+        purchase.response_code = reply["39"]
         purchase.amount += amount if purchase.response_code in _APPROVALS else 0
         return self._save(purchase)
 
@@ -153,6 +155,7 @@ class NetworkSimulator:
         reply = await self._send(self._reversal(purchase.request, remaining), deliveries)
         if reply is None:
             raise Unavailable
+        purchase = self.find(purchase.id)
         purchase.amount, purchase.response_code = min(purchase.amount, remaining), reply["39"]
         with self._state() as state:
             state.execute("update records set amount = ? where purchase = ?", [purchase.amount, purchase.id])

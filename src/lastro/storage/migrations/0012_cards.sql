@@ -58,6 +58,7 @@ create table card_authorizations (
     posted_online bigint not null check (posted_online >= 0),
     listed bigint not null check (listed >= 0),
     refunded bigint not null,
+    refund_of bigint,
     disputed bigint not null,
     spent_earlier bigint not null,
     merchant_amount bigint not null,
