@@ -1,7 +1,7 @@
 """What compliance hands out: alerts, dossiers and daily balances. None of it is a certified filing."""
 
 from collections import Counter
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -23,7 +23,7 @@ from lastro.ledger.model import ACCOUNT, TRANSACTION
 from lastro.ledger.store.transactions import read_postings
 from lastro.risk.store import read_now, read_payers
 from lastro.storage.log import position_before
-from lastro.values.clock import SAO_PAULO, Instant, banking_day
+from lastro.values.clock import Instant, banking_day, start_of_day
 from lastro.values.errors import InvalidRequest
 from lastro.web.context import Bank
 
@@ -154,7 +154,7 @@ async def close_of(bank: Bank, day: date | None) -> Close:
     # A commit that began before midnight may still be under way. This one waits behind it.
     durable = await bank.shard.writer.confirm()
     async with bank.shard.connection() as connection:
-        position = await position_before(connection, datetime.combine(day + timedelta(days=1), time(), SAO_PAULO))
+        position = await position_before(connection, start_of_day(day + timedelta(days=1)))
     return Close(day, min(position, durable), day < today)
 
 

@@ -35,7 +35,7 @@ FAMILIES = {
     "requests": Family(Kind.COUNTER, "Requests answered."),
     "request_seconds": Family(Kind.HISTOGRAM, "Time to answer a request."),
     "requests_in_flight": Family(Kind.GAUGE, "Requests not answered yet."),
-    "attempts": Family(Kind.COUNTER, "Attempts that the runner made at flows."),
+    "attempts": Family(Kind.COUNTER, "Attempts made at flows."),
     "attempt_seconds": Family(Kind.HISTOGRAM, "Time that an attempt took."),
     "attempts_in_flight": Family(Kind.GAUGE, "Attempts under way."),
     "commits": Family(Kind.COUNTER, "Commits tried by the writer."),

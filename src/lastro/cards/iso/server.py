@@ -13,9 +13,11 @@ from lastro.cards.codes import CardReason
 from lastro.cards.iso import codec
 from lastro.cards.iso.codec import Fields
 from lastro.cards.messages import REQUESTS, Answer
+from lastro.cards.model import RAIL
 from lastro.cards.service.desk import Desk
 from lastro.cards.service.program import Programs
 from lastro.telemetry.logs import log, log_fault
+from lastro.telemetry.meters import ERROR, INVALID, OK, UNKNOWN, WRITE
 from lastro.values.errors import OutcomeUnknown, SetupError, Unavailable
 from lastro.web.context import Bank
 from lastro.web.listeners import LOOPBACK, Listener
@@ -29,6 +31,8 @@ _DRAIN_SECONDS = 5
 _BUSY_IN_FLIGHT = 32
 _GATHER_SECONDS = 0.008
 _SIGN_ON, _SIGN_OFF, _ECHO = "001", "002", "301"
+# A decline is a sound answer.
+_OUTCOMES = {CardReason.UNAVAILABLE: ERROR, CardReason.SYSTEM_FAULT: ERROR, CardReason.FORMAT_ERROR: INVALID}
 _NO_NAME = "Set `network_name` with PATCH /v1/card-program, to the name in the network's certificate."
 
 
@@ -62,6 +66,7 @@ class _Intake:
 class _Link(asyncio.Protocol):
     def __init__(self, bank: Bank, links: set["_Link"], intake: _Intake) -> None:
         self._desk, self._programs = bank.get(Desk), bank.get(Programs)
+        self._meter = bank.shard.writer.meters.requests[RAIL, WRITE]
         self._links, self._intake = links, intake
         self._is_live = not bank.settings.sandbox
         self._signed_on = False
@@ -150,6 +155,7 @@ class _Link(asyncio.Protocol):
         elif fields["t"].startswith(codec.NETWORK_MANAGEMENT):
             self._reply(fields, Answer(self._manage(fields.get("70"))))
         elif self._in_flight >= MOST_IN_FLIGHT:
+            self._meter.end(self._meter.begin(), ERROR)
             self._reply(fields, Answer(CardReason.UNAVAILABLE))
         else:
             self._in_flight += 1
@@ -164,6 +170,7 @@ class _Link(asyncio.Protocol):
 
     async def _answer(self, fields: Fields, arrived_at: float) -> None:
         answer: Answer | None = Answer(CardReason.UNAVAILABLE)
+        began = self._meter.begin() - (time.monotonic() - arrived_at)  # with its wait in the intake
         try:
             message, secrets = codec.read_message(fields)
             if self._signed_on or not self._is_live or message.type not in REQUESTS:
@@ -177,6 +184,7 @@ class _Link(asyncio.Protocol):
         except Exception as error:
             log_fault("card_message_failed", error)
             answer = Answer(CardReason.SYSTEM_FAULT)
+        self._meter.end(began, _OUTCOMES.get(answer.reason, OK) if answer else UNKNOWN)
         self._in_flight -= 1
         if answer:
             self._reply(fields, answer)

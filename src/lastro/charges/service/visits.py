@@ -10,7 +10,7 @@ from typing import Self
 from lastro.charges.service import recovery, refunds
 from lastro.charges.service.recovery import VISIT_TIMEOUT_SECONDS
 from lastro.flows.dependencies import Dependencies, Dependency
-from lastro.flows.model import FLOWS, LEASE_MARGIN_SECONDS, Flow, Report, kind_of
+from lastro.flows.model import FLOWS, LEASE_MARGIN_SECONDS, Flow, Outcome, Report, kind_of
 from lastro.flows.service import ClaimDue, RecordReport, Room
 from lastro.storage.draft import Draft
 from lastro.telemetry.logs import log_fault
@@ -84,8 +84,11 @@ class Visits:
         return self._bank.get(Dependencies).get(dependency, _KINDS[kind_of(dependency)].concurrency)
 
     async def _make(self, flow: Flow, visit: Callable[[], Awaitable[Report]]) -> Report | None:
+        meter = self._bank.shard.writer.meters.attempts[flow.dependency]
+        began, outcome = meter.begin(), Outcome.UNKNOWN
         try:
             report = await visit()
+            outcome = report.outcome
             self._breaker(flow.dependency).observe(trouble=report.is_trouble)
             await self._bank.shard.writer.run(RecordReport(flow, report, report.retry_after_seconds or 0))
             return report
@@ -94,6 +97,7 @@ class Visits:
                 log_fault("attempt_failed", error)
             return None
         finally:
+            meter.end(began, outcome)
             self._in_flight[flow.dependency] -= 1
 
     async def _stop(self) -> None:

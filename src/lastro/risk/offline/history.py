@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime, time
+from datetime import date
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from lastro.risk.features import (
 )
 from lastro.risk.model import ListName, Outcome
 from lastro.risk.rules import MOST_ATTEMPTS, Attempt, Facts, Tally
-from lastro.values.clock import SAO_PAULO
+from lastro.values.clock import start_of_day
 
 _time_of = attrgetter("time")
 
@@ -57,7 +57,7 @@ class Days(NamedTuple):
 
     @property
     def seconds(self) -> tuple[float, float]:
-        start, end = (datetime.combine(day, time(), SAO_PAULO).timestamp() if day else None for day in self)
+        start, end = (start_of_day(day).timestamp() if day else None for day in self)
         return -float("inf") if start is None else start, float("inf") if end is None else end
 
 
