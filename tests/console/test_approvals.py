@@ -66,6 +66,7 @@ async def test_a_case_that_moves_money_takes_two_and_a_review_takes_one(working_
     await bank.set_status(closed, "closed")
     await bank.post("/v1/forced-transfers", {"source": await bank.cash(), "destination": closed, "amount": 700})
     [case] = await bank.all("/v1/cases", kind="suspense")
+    assert "-R$7.00" in (await analyst.get(f"/console/r/{case['subject']}")).text  # though no resource owns it
     asked = await analyst.do("resolve_case", case["id"], action="post", note="Found the owner.", account=other)
     assert await bank.posted(other) == 0
     await treasurer.post(f"{asked.path}/approve")

@@ -10,7 +10,8 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from lastro.access.keyring import Keyring
-from lastro.cli.remote import Remote
+from lastro.cli.options import ClientOptions
+from lastro.cli.remote import reach_server
 from lastro.cli.tour import console as chapter
 from lastro.cli.tour.guide import Guide
 from lastro.console.operators import sandbox_link
@@ -53,7 +54,8 @@ async def look(page, name):
 async def test_every_page_of_the_demos_bank_fits_a_desktop_and_a_phone(working_bank, page, receivers):
     bank = working_bank
     await bank.post("/v1/webhooks", {"url": (await receivers()).url, "event_types": ["payment.*", "charge.*"]})
-    await chapter.narrate(Guide(Remote(bank.session, bank.url, bank.api_key)))
+    async with reach_server(ClientOptions(url=bank.url, api_key=bank.api_key)) as server:
+        await chapter.narrate(Guide(server))
     await enter_sandbox(bank, page)
     await page.get_by_role("button", name="Português").click()
     await expect(page.locator("#books")).to_contain_text("Fecham")

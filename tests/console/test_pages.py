@@ -10,6 +10,7 @@ from lastro.console.resources import PAGE_SIZE as PAGE
 from tests.support.api import eventually, item
 
 ANA = {"tax_id": "123.456.789-09", "email": "ana@example.com", "phone": "+5511912345678", "monthly_income": 7_654_00}
+ANA |= {"address": {"type": "Quintanilha"}}
 
 
 async def test_personal_data_is_masked_until_revealed_and_revealing_is_audited(working_bank, desks):

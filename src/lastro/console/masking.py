@@ -14,10 +14,22 @@ _PLAIN = {
     *("end_to_end_id", "return_id", "value_date", "retain_until", "legal_basis", "period", "source", "sha256"),
     *("event_type", "event_types", "merchant_currency", "response_code", "deadline", "due_on", "key_type", "method"),
     *("original_end_to_end_id", "accounting_date", "select_by", "analyse_by", "category", "country"),
+    *("id", "owner", "provider_id"),
 }
 _CODED = {"reason", "return_reason", "failure", "check", "pattern", "cause", "code", "role", "verdict"}
 """These hold a code in some resources, and what somebody typed in others."""
-_PERSONAL = {"monthly_income", "declared_income", "location", "latitude", "longitude", "metadata", "documents"}
+_PERSONAL = {
+    "monthly_income",
+    "declared_income",
+    "location",
+    "latitude",
+    "longitude",
+    "metadata",
+    "documents",
+    "address",
+    "representatives",
+    "beneficial_owners",
+}
 
 
 def masked(value: Any, field: str = "") -> Any:

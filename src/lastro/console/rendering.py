@@ -1,5 +1,6 @@
 """The templates, and how words, money and times are written in each language."""
 
+import re
 import secrets
 import tomllib
 from datetime import date, datetime
@@ -24,6 +25,7 @@ _AMOUNTS = {
     *("reversed_amount", "monthly_income", "refunded", "refunding", "disputed", "requested", "authorized", "fee"),
     *("difference", "ours", "theirs", "returned", "returned_amount", "refunded_amount", "cleared", "total"),
     *("purchase_limit", "daily_limit", "up_to", "degraded_up_to", "merchant_amount", "credited", "debited"),
+    "returning",
 }
 _ENGLISH = {
     "pix": "Pix",
@@ -44,10 +46,11 @@ _ENGLISH = {
     "pep": "PEP",
 }
 """Any other code is written as it is spelled."""
+_FEMININE = {"account", "hold", "transaction", "charge", "risk_decision", "card_authorization", "kyc_check", "pix_key"}
 _TONES = {
     "good": "active settled succeeded posted delivered passed done allow enabled cleared captured live "
-    "received sound on",
-    "wait": "pending pending_kyc confirming challenged challenge open under_review requires_action limited approved "
+    "received approved on",
+    "wait": "pending pending_kyc confirming challenged challenge open under_review requires_action limited "
     "shadow invited frozen retrying unknown",
     "bad": "rejected failed blocked block refused declined disabled off",
 }
@@ -78,7 +81,10 @@ class Wording:
 
     def event(self, event_type: str) -> str:
         resource, _, change = event_type.partition(".")
-        return f"{self.label(resource)}: {self.word(change)}"
+        word = self.word(change)
+        if self._is_portuguese and resource in _FEMININE:
+            word = re.sub(r"(?<=[dtv])o$", "a", word)
+        return f"{self.label(resource)}: {word}"
 
     def money(self, amount: int, currency: str = "BRL") -> str:
         decimals = decimals_of(currency)
@@ -93,7 +99,8 @@ class Wording:
         local = (datetime.fromisoformat(instant) if isinstance(instant, str) else instant).astimezone(SAO_PAULO)
         return f"{self.day(local)} {local:%H:%M:%S}" + (f".{local.microsecond // 1000:03}" if precise else "")
 
-    def day(self, day: date) -> str:
+    def day(self, day: date | str) -> str:
+        day = date.fromisoformat(day) if isinstance(day, str) else day
         return f"{day:%d/%m/%Y}" if self._is_portuguese else f"{day:%Y-%m-%d}"
 
     def duration(self, seconds: float) -> str:
@@ -127,7 +134,7 @@ def environment(language: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     wording = Wording(language)
-    for name in ("word", "label", "event", "money", "number", "time", "duration"):
+    for name in ("word", "label", "event", "money", "number", "time", "day", "duration"):
         templates.filters[name] = getattr(wording, name)
     templates.filters |= {"tone": lambda status: _TONE_OF.get(status, "plain")}
     templates.filters |= {"currency": _currency, "json": lambda value: msgspec.json.encode(value).decode()}

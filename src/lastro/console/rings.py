@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lastro.console.api import Json
 
 MOST_DRAWN = 40
-_CENTRE, _RADII = (400, 240), (310, 190)
+_CENTRE, _RADII = (400, 240), (230, 190)
 
 
 class Node(NamedTuple):

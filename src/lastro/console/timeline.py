@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from lastro.charges.model import Step as ChargeStep
+from lastro.charges.store import STEPS_EVENT as CHARGE_STEPS
 from lastro.console.api import Json, as_json
 from lastro.console.model import Power
 from lastro.console.resources import KINDS
@@ -18,6 +20,7 @@ from lastro.values.ids import IdKind, number_of
 from lastro.webhooks.model import DELIVERIES, WEBHOOK, Attempt
 
 MOST_STEPS = 200
+_MOST_READ = 2000
 _MOST_RELATIVES = 40
 _MOST_WEBHOOKS = 50
 _NEARBY = 40
@@ -29,9 +32,10 @@ _FACTS = ("outcome", "score", "reason", "failure", "resolution", "amount", "requ
 
 _EVENTS = f"""
     select found.* from unnest($1::bigint[]) wanted, lateral (
-        select position, created_at, subject, account, type, data, text_digest from events
-        where subject = wanted and position >= wanted order by position desc limit {MOST_STEPS}) found
-    where type <> '{AUDIT}'
+        select * from (
+            select position, created_at, subject, account, type, data, text_digest from events
+            where subject = wanted and position >= wanted order by position desc limit {_MOST_READ}) latest
+        where type <> '{AUDIT}' order by position desc limit {MOST_STEPS}) found
 """
 _OWNED = f"""
     select found from unnest($1::bigint[]) near, lateral (
@@ -64,18 +68,29 @@ async def _events(connection: Connection, subjects: set[int]) -> list[Event]:
     return [Event(*record) for record in await connection.fetch(_EVENTS, sorted(subjects)[:_MOST_RELATIVES])]
 
 
-def _step(event: Event) -> Step:
+def _steps(event: Event) -> list[Step]:
+    if event.type == CHARGE_STEPS:
+        return [
+            Step(one.at or event.created_at, event.position, f"attempt.{one.type}", None, _provider_facts(one))
+            for one in msgspec.json.decode(event.data, type=list[ChargeStep])
+        ]
     data, prefix = msgspec.json.decode(event.data), _PREFIXES.get(event.type.partition(".")[0])
     facts = {name: data[name] for name in _FACTS if isinstance(data, dict) and data.get(name)}
-    return Step(event.created_at, event.position, event.type, prefix and IdKind(prefix).format(event.subject), facts)
+    return [Step(event.created_at, event.position, event.type, prefix and IdKind(prefix).format(event.subject), facts)]
 
 
-async def timeline(visit: Visit, root: str) -> list[Step]:
+def _provider_facts(step: ChargeStep) -> Json:
+    return {name: fact for name, fact in (("provider", step.provider), ("detail", step.detail)) if fact}
+
+
+async def timeline(visit: Visit, root: str, shown: int) -> list[Step]:
+    """`shown` is the number of the page's own resource, which is in the story whatever else is."""
     number = number_of(root)
     async with visit.shard.snapshot() as connection:
         events = await _events(connection, {number})
         near = [event.position for event in events[:_MOST_RELATIVES]]
         relatives = {found for (found,) in await connection.fetch(_OWNED, near, root, number, visit.may(Power.CASES))}
+        relatives.add(shown)
         for data in (msgspec.json.decode(event.data) for event in events):
             if isinstance(data, dict):
                 relatives |= {data[name] for name in _RELATIVES if isinstance(data.get(name), int)}
@@ -83,13 +98,15 @@ async def timeline(visit: Visit, root: str) -> list[Step]:
             wanted = sorted({number, *relatives})[:_MOST_RELATIVES]
             relatives |= {found for (found,) in await connection.fetch(_POSTED, wanted)}
         events += await _events(connection, relatives - {number})
-        steps = [_step(event) for event in events]
+        steps = [step for event in events for step in _steps(event)]
         for posting in (await read_postings(connection, sorted({number, *relatives})[:_MOST_RELATIVES])).values():
             view = ledger_views.transaction(posting)
             entries = as_json(view.entries[:10])
             steps.append(Step(view.created_at, posting.number, "transaction.posted", view.id, {}, entries))
         steps += await _deliveries(connection, [step.position for step in steps][:MOST_STEPS])
-    return sorted(steps, key=lambda step: (step.at, step.position))[-MOST_STEPS:]
+    # A resource's number is reserved before the rows that lead to its outcome, so within a commit it would come first.
+    outcome = max((step.position for step in steps if step.subject == root), default=0)
+    return sorted(steps, key=lambda step: (step.at, step.position == outcome, step.position))[-MOST_STEPS:]
 
 
 async def _deliveries(connection: Connection, positions: list[int]) -> list[Step]:

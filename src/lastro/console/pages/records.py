@@ -8,7 +8,7 @@ from lastro.cases.model import CaseKind
 from lastro.console import resources, rings
 from lastro.console.actions import ACTIONS, case_needs_two
 from lastro.console.api import Json, as_json
-from lastro.console.masking import masked
+from lastro.console.masking import is_id, masked
 from lastro.console.model import Power
 from lastro.console.resources import BY_TABLE, KINDS, PAGE_SIZE, Listing, newest
 from lastro.console.timeline import timeline
@@ -26,6 +26,8 @@ from lastro.webhooks.model import DELIVERIES
 
 CHARTED_ENTRIES = 120
 _MOST_RELATED = 8
+# The fields that may name the resource in whose timeline this one is a step.
+_TOLD_BY = {"txn": ["owner", "hold_id"], "hold": ["owner"], "dec": ["subject"], "chl": ["subject"]}
 
 # By the prefix of the page's id: the lists beside it, each as a table, a condition and the order of its index.
 _RELATED: dict[str, list[tuple[str, str, str | None]]] = {
@@ -117,8 +119,8 @@ async def _record(visit: Visit, any_id: str, *, revealed: bool) -> RawResponse:
         ring = rings.picture(view["evidence"]["graph"]) if kind.name == RING_CASE and view["evidence"] else None
         values = {"needs_two": case_needs_two(kind), "ring": ring}
     if prefix != "whk":
-        owner = view.get("owner") or view.get("subject") if prefix in ("txn", "hold", "dec", "chl") else None
-        values["steps"] = await timeline(visit, owner or (prefix == "txn" and view["hold_id"]) or any_id)
+        owner = next((view[name] for name in _TOLD_BY.get(prefix, ()) if view.get(name)), None)
+        values["steps"] = await timeline(visit, owner if owner and is_id(owner) else any_id, number)
     return visit.render(
         "record",
         kind=KINDS[prefix],
