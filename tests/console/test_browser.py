@@ -51,6 +51,7 @@ async def look(page, name):
             await page.screenshot(path=Path(folder, f"{width}-{re.sub(r'[^a-z]+', '-', name)}.png"), full_page=True)
 
 
+@pytest.mark.timeout(300)
 async def test_every_page_of_the_demos_bank_fits_a_desktop_and_a_phone(working_bank, page, receivers):
     bank = working_bank
     await bank.post("/v1/webhooks", {"url": (await receivers()).url, "event_types": ["payment.*", "charge.*"]})

@@ -144,6 +144,10 @@ def test_money_and_times_are_written_as_each_language_does():
     assert (pt.money(-1_234_56), en.money(1_234_56)) == ("-R$\u00a01.234,56", "R$1,234.56")
     assert en.money(2**53 - 1) == "R$90,071,992,547,409.91"
     assert en.money(1234, "JPY") == "¥1,234"
+    assert [pt.event(f"charge.{one}") for one in ("confirming", "succeeded")] == [
+        "Cobrança: confirmando",
+        "Cobrança: concluída",
+    ]
     assert (pt.time(instant), en.time(instant)) == ("01/01/2027 22:30:00", "2027-01-01 22:30:00")
 
 

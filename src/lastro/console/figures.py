@@ -87,11 +87,13 @@ _LAST_RECONCILIATIONS = f"""
     select (select number from reconciliations where source = name order by source desc, number desc limit 1)
     from ({_distinct("reconciliations", "source")}) sources
 """
+# With min(), not a limit, which would tempt the planner to walk the whole log for an outcome that has not come yet.
+# An event with no status compares as null, so long as the array is not empty.
 _OUTCOMES = """
     select created_at, status, extract(epoch from (
-        select created_at from events
-        where subject = number and position >= number and data ->> 'status' <> all($1::text[]) and type <> 'audit'
-        order by position limit 1) - created_at)::float
+        select min(created_at) from events
+        where subject = number and position >= number and data ->> 'status' <> all($1::text[] || ''::text)
+        ) - created_at)::float
     from (select number, created_at, status from {table} order by number desc limit {sample}) latest order by number
 """
 

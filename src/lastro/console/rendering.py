@@ -83,7 +83,7 @@ class Wording:
         resource, _, change = event_type.partition(".")
         word = self.word(change)
         if self._is_portuguese and resource in _FEMININE:
-            word = re.sub(r"(?<=[dtv])o$", "a", word)
+            word = re.sub(r"(?<=[dtv])(?<!nd)o$", "a", word)
         return f"{self.label(resource)}: {word}"
 
     def money(self, amount: int, currency: str = "BRL") -> str:
