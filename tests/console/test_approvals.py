@@ -9,6 +9,7 @@ from lastro.console.api import Operations
 from lastro.console.model import Power
 from lastro.console.proposals import expire_proposals
 from lastro.values.errors import InvalidRequest
+from tests.support.api import eventually
 
 
 async def test_money_moves_once_and_only_when_a_second_operator_approves(bank, desks):
@@ -75,6 +76,50 @@ async def test_a_case_that_moves_money_takes_two_and_a_review_takes_one(working_
     [case] = await bank.open_cases(customer)
     await analyst.do("resolve_case", case["id"], action="approve", note="Income is sound.")
     await bank.wait_until(customer, "active")
+
+
+async def test_each_action_reaches_its_route(working_bank, desks, receivers):
+    bank = working_bank
+    ana, bia = await desks(bank, "admin"), await desks(bank, "admin")
+
+    async def do(action, subject, **form):
+        assert f'id="{action}"' in (await ana.get(f"/console/r/{subject}")).html
+        shown = await ana.do(action, subject, **form)
+        if ACTIONS[action].power == Power.MONEY:
+            shown = await bia.post(f"{shown.path}/approve")
+            assert '">done<' in shown.html, shown.text
+        assert shown.status == 200, shown.text
+
+    customer, shop = await bank.customer(), await bank.account()
+    account = customer["account_id"]
+    await do("reverse", (await bank.transfer(await bank.cash(), account, 100_00))["id"], amount="10")
+    await do("capture_hold", (await bank.hold(account, shop, 20_00))["id"], amount="5")
+    await do("release_hold", (await bank.hold(account, shop, 20_00))["id"])
+    block = await bank.post(f"/v1/accounts/{account}/blocks", {"amount": 100, "reason": "An order"})
+    await do("release_block", block["id"], reason="Lifted")
+    assert await bank.balance(account) == (85_00, 0)
+
+    for play in ("receive_pix", "collect_charge"):
+        await ana.post("/console/playground/play", play=play, account=account, amount="8")
+    [pix] = await eventually(lambda: bank.all("/v1/pix/received", status="received"))
+    [charge] = await eventually(lambda: bank.all("/v1/charges", status="succeeded"))
+    await do("return_pix", pix["id"], amount="1", reason="MD06")
+    await do("refund_charge", charge["id"], amount="2")
+    await ana.sees(f"/console/r/{account}", "Posted R$98.00")
+
+    card = (await bank.post("/v1/cards", {"account_id": account}))["id"]
+    webhook = (await bank.post("/v1/webhooks", {"url": (await receivers()).url}))["id"]
+    rules = (await bank.post("/v1/risk/rules", {"definition": {}}))["id"]
+    await do("freeze_card", card)
+    await do("unfreeze_card", card)
+    await do("resend_failed", webhook)
+    await do("switch_webhook", webhook, status="disabled")
+    await do("roll_out_rules", rules, mode="off", percentage="100")
+    await do("screen_again", customer["id"])
+    assert (await bank.get(f"/v1/webhooks/{webhook}"))["status"] == "disabled"
+    assert (await bank.get(f"/v1/risk/rules/{rules}"))["mode"] == "off"
+    for path in ("list/refunds", "list/blocks", "approvals?show=all", "audit", "risk"):
+        assert (await ana.get(f"/console/{path}")).status == 200
 
 
 async def test_whatever_moves_money_or_settles_an_unknown_takes_two(bank):
