@@ -18,6 +18,8 @@ from lastro.sandbox.spi.state import State
 from lastro.sandbox.spi.wire import OTHER_BANK, PARTICIPANT, centavos, iso, reais
 from lastro.values.tax_ids import normalise_tax_id, with_check_digits
 
+_ACCOUNT_TYPES = {"checking": "CACC", "savings": "SVGS", "payment": "TRAN", "salary": "SLRY"}
+
 
 def _new_cpf() -> str:
     return with_check_digits(f"{secrets.randbelow(10**9):09}")
@@ -31,6 +33,11 @@ def _normal(key: str, key_type: str | None = None) -> str:
     if key_type == "phone" or key[:1] in ("+", "("):
         return f"+{bare}" if key[:1] == "+" or len(bare) > 11 else f"+55{bare}"
     return bare
+
+
+def _normal_party(party: Record) -> Record:
+    numbers = {name: _normal(party[name]) or "0" for name in ("tax_id", "number")}
+    return party | numbers | {"type": _ACCOUNT_TYPES.get(party["type"], party["type"])}
 
 
 def _fields(text: str) -> dict[str, str]:
@@ -102,15 +109,15 @@ class Controls:
 
     def _do_incoming(self, order: Record) -> Record:
         if order.get("key"):
-            entry = self._state.get("entry", key := _normal(order["key"]))
+            readings = (self._state.get("entry", _normal(order["key"], key_type)) for key_type in (None, "phone"))
+            entry = next(filter(None, readings), None)
             if entry is None or entry["Account"]["Participant"] != PARTICIPANT:
                 raise Refused("The DICT has no such key at this bank")
-            account, order = entry["Account"], {"form": "DICT", **order, "key": key}
+            account, order = entry["Account"], {"form": "DICT", **order, "key": entry["Key"]}
             payee = {"number": account["AccountNumber"], "branch": account["Branch"], "type": account["AccountType"]}
             payee["tax_id"] = entry["Owner"]["TaxIdNumber"]
         else:
-            payee, order = order["account"], order | {"form": "MANU"}
-            payee |= {"tax_id": _normal(payee["tax_id"]), "number": _normal(payee["number"]) or "0"}
+            payee, order = _normal_party(order["account"]), order | {"form": "MANU"}
         if not (amount := order.get("amount") or order.get("asked")):
             raise Refused("An amount is needed")
         given = order.get("payer") or {}
@@ -121,8 +128,7 @@ class Controls:
             "branch": "0001",
             "type": "CACC",
         }
-        payer |= {"name": given} if isinstance(given, str) else given
-        payer["tax_id"] = _normal(payer["tax_id"]) or _new_cpf()
+        payer = _normal_party(payer | ({"name": given} if isinstance(given, str) else given))
         sent = self._clearing.pay_participant(
             amount=amount, payer=payer, payee=payee, details=order, deliveries=order.get("deliveries", 1)
         )

@@ -85,6 +85,10 @@ class SimulatedAccount(Body):
 class SimulatedPayer(Body):
     name: Short | None = None
     tax_id: Short | None = None
+    number: Short | None = None
+    type: Short | None = None
+    branch: Short | None = None
+    ispb: Annotated[Short, Meta(description="Ignored: the Pix comes from the other bank.")] | None = None
 
 
 class Incoming(Body):
