@@ -75,6 +75,15 @@ class PixUser:
         [case] = await eventually(lambda: self.bank.open_cases(subject))
         return case
 
+    async def resolve(self, case, action):
+        """After checking that the right to work on cases is not enough."""
+        clerk = await self.bank.new_api_key("cases:read", "cases:write")
+        path, body = f"/v1/cases/{case['id']}/resolution", {"action": action, "note": "Looked into."}
+        refused = await self.bank.send_as(clerk["secret"], "POST", path, json=body)
+        assert refused.status == 403
+        assert "moves money" in refused["detail"]
+        (await self.bank.resolve(case, action)).ok()
+
     async def reconcile(self):
         async def run():  # the SPI's circuit may still be closing
             answer = await self.bank.post("/v1/pix/reconciliations", {})

@@ -86,6 +86,17 @@ def test_what_we_write_is_valid_by_the_official_schema_and_reads_back(signer, tm
     assert messages.read(Verifier([signer.certificate]).verify(document)).items == items
 
 
+def test_the_default_payment_differs_from_the_checked_version_only_in_its_number():
+    def written(version):
+        body, message_id = messages.pacs_008(PAYMENTS), "M31415926" + "0" * 23
+        return messages.envelope(body, version=version, ispb="31415926", message_id=message_id, now=NOW)
+
+    default = messages.CURRENT_VERSIONS["pacs.008"]
+    assert "CdtTrfTxInf" in written(default)
+    assert written(default).count(default) == 2
+    assert written(default).replace(default, "1.13") == written("1.13")
+
+
 def test_all_official_examples_are_read_as_another_parser_reads_them():
     examples = sorted(reference("pix-data/spi/examples").glob("*.xml"))
     assert len(examples) == 13

@@ -160,3 +160,44 @@ async def test_the_med_refunds_what_is_left_of_a_fraud_in_both_directions(pix):
         return await pix.balance(honest) == (100_00, 0)
 
     await eventually(got_it_back)
+
+
+async def test_a_refund_that_the_spi_rejects_stays_blocked_until_a_person_decides(pix):
+    bank, mule = pix.bank, await pix.customer("Mula")
+    received = await pix.receive(account=mule["details"], amount=100_00)
+    await pix.simulate("infraction-reports", end_to_end_id=received["end_to_end_id"])
+    [report] = await eventually(lambda: bank.all("/v1/pix/disputes", pix=received["id"]))
+    await pix.fault("reject:ED05")
+    await pix.resolve(await pix.case(report), "agree")
+    [request] = await eventually(lambda: bank.all("/v1/pix/disputes", kind="refund_request"))
+    case = await pix.case(request)
+    await pix.mend()
+    await pix.advance(4 * DAY)
+
+    async def only_the_request_is_left():
+        return await bank.database.fetchval("select count(*) from flows where dependency = 'pix_dispute'") == 1
+
+    await eventually(only_the_request_is_left)
+    assert await pix.balance(mule) == (100_00, 100_00)
+    await pix.resolve(case, "agree")
+
+    async def refunded():
+        return await pix.balance(mule) == (0, 0)
+
+    await eventually(refunded)
+    returns = [(one["status"], one["return_reason"]) for one in await bank.all("/v1/pix/returns")]
+    assert returns == [("rejected", "FR01"), ("settled", "FR01")]
+
+
+async def test_a_block_covers_exactly_what_has_not_gone_back(pix):
+    ana = await pix.customer(funds=50_00)
+    received = await pix.receive(account=ana["details"], amount=80_00)
+    await pix.fault("lose_request")
+    doomed = (await pix.give_back(received, 30_00)).ok()
+    (await pix.bank.post(f"/v1/pix/received/{received['end_to_end_id']}/block")).ok()
+    await pix.fault("reject:ED05")
+    assert (await pix.ended(doomed))["status"] == "rejected"
+    assert await pix.balance(ana) == (130_00, 80_00)
+    await pix.mend()
+    await pix.ended((await pix.give_back(received, 50_00)).ok())
+    assert await pix.balance(ana) == (80_00, 30_00)

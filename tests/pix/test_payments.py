@@ -4,7 +4,12 @@ from datetime import datetime
 
 import aiohttp
 import pytest
+from msgspec.structs import replace
 
+from lastro.pix.model import PIX, PixStatus
+from lastro.pix.service.dispatch import _order
+from lastro.pix.service.settling import BY_OPERATOR
+from lastro.pix.store import PIXES, must_read
 from lastro.values.clock import SAO_PAULO
 from tests.pix.support import DAY, ELSEWHERE
 from tests.support.api import eventually
@@ -101,7 +106,7 @@ async def test_a_pix_with_no_answer_keeps_its_hold_until_the_spi_or_a_person_spe
     if fault == "lose_request":  # the SPI never saw it, and its id is now too old to send
         await eventually(lambda: pix.bank.all("/v1/pix/messages", type="admi.002"))
         assert await pix.balance(ana) == (100_00, 40_00)
-        (await pix.bank.resolve(case, "reject")).ok()
+        await pix.resolve(case, "reject")
     await pix.ended(sent)
     assert await pix.balance(ana) == (posted, 0)
     assert sum(one["amount"] for one in await pix.settlements()) == 100_00 - posted
@@ -271,3 +276,35 @@ async def test_the_spis_late_word_overrules_an_operator_and_erasure_destroys_the
         return (await bank.get(f"/v1/pix/receipts/{sent['id']}"))["payer"] is None
 
     await eventually(is_anonymous)
+
+
+async def test_an_operator_cannot_reject_a_pix_whose_return_has_come(pix):
+    bank, ana = pix.bank, await pix.customer(funds=40_00)
+    await pix.fault("lose_response")
+    sent = (await pix.send(ana, 40_00)).ok()
+    await eventually(pix.settlements)
+    await pix.advance(600)
+    case = await pix.case(sent)
+    returned = await pix.simulate("returns", end_to_end_id=sent["end_to_end_id"])
+    await pix.reaches(f"/v1/pix/returns/{returned['end_to_end_id']}", "accepted")
+    assert (await bank.resolve(case, "reject")).problem == (422, "pix_was_returned")
+    await pix.resolve(case, "settle")
+    assert await pix.balance(ana) == (0, 0)
+
+
+async def test_the_other_bank_takes_keys_and_accounts_as_our_own_api_does(pix):
+    ana = await pix.customer()
+    await pix.key(ana, "phone", "+5561912345678")
+    by_phone = await pix.receive(key="61912345678", amount=1, payer=ELSEWHERE | {"name": "Bia Lima"})
+    by_account = await pix.receive(account=ana["details"] | {"type": "checking"}, amount=2)
+    assert by_phone["status"] == by_account["status"] == "received"
+    assert (await pix.bank.get(f"/v1/pix/receipts/{by_phone['id']}"))["payer"]["tax_id"] == "***.456.789-**"
+
+
+async def test_an_incoming_pix_that_an_operator_dropped_is_answered_with_a_code_of_the_spis(pix):
+    ana = await pix.customer()
+    await pix.fault("lose_request")
+    offered = await pix.simulate("incoming", account=ana["details"], amount=5_00)
+    accepted = await pix.reaches(f"/v1/pix/received/{offered['end_to_end_id']}", "accepted")
+    row = await must_read(pix.bank.inside, PIXES.by_key, PIX.parse(accepted["id"]))
+    assert _order(replace(row, status=PixStatus.REJECTED, reason=BY_OPERATOR), {}, "31415926").code == "DS04"

@@ -80,6 +80,10 @@ class PixNotSettled(Refusal, code="pix_not_settled"):
     """This needs a Pix that has settled, and is not itself a return."""
 
 
+class PixWasReturned(Refusal, code="pix_was_returned"):
+    """The SPI has brought a return of this Pix, so it did settle."""
+
+
 class PeriodExpired(Refusal, code="period_expired"):
     """It is too late: a Pix can be returned for 90 days, reported for 80, and blocked as a precaution for 72 hours."""
 

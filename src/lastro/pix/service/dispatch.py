@@ -15,7 +15,7 @@ from lastro.pix.adapters.spi import POST_TIMEOUT_SECONDS, Outgoing, Query, Spi
 from lastro.pix.formats.messages import Payment, Return, Status
 from lastro.pix.model import IN_FLIGHT, RESEND_PERIOD, Direction, Pix, PixStatus
 from lastro.pix.service.receiving import commands_for
-from lastro.pix.service.settling import PIX_FLOW, Doubt, flow_key
+from lastro.pix.service.settling import BY_OPERATOR, PIX_FLOW, Doubt, flow_key
 from lastro.pix.store import PIXES
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
@@ -39,7 +39,8 @@ def _order(pix: Pix, sealed: Mapping[str, Any], ispb: str) -> Outgoing:
     original = pix.original_end_to_end_id
     if pix.direction == Direction.IN:
         status = "RJCT" if pix.status == PixStatus.REJECTED else "ACSP"
-        return Status(pix.end_to_end_id, original or pix.end_to_end_id, status, pix.reason)
+        code = "DS04" if pix.reason == BY_OPERATOR else pix.reason  # the schema lists every code
+        return Status(pix.end_to_end_id, original or pix.end_to_end_id, status, code)
     if original:
         return Return(
             pix.end_to_end_id, original, pix.amount, pix.return_reason or "", ispb, pix.ispb, sealed["description"]

@@ -33,7 +33,7 @@ from lastro.pix.model import (
 from lastro.pix.service.holders import Holders
 from lastro.pix.service.polling import directory_flow, finish, wake
 from lastro.pix.service.returns import SendReturn, funds_for_refund, require_received
-from lastro.pix.service.settling import FRAUD_RETURN, load_pixes, set_block
+from lastro.pix.service.settling import FRAUD_RETURN, block_unreturned, load_pixes, set_block
 from lastro.pix.store import DISPUTES, PIXES, change, current_time, must_read, read_by_id
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
@@ -74,7 +74,7 @@ class BlockAsPrecaution(_OnPix):
         if (until := (pix.settled_at or draft.now) + PRECAUTION_PERIOD) <= draft.now:
             raise refusals.PeriodExpired(pix.id)
         draft.put(FLOWS, new_flow(f"{_PRECAUTION_FLOW}/{pix.number}", _PRECAUTION_FLOW, pix.number, due_at=until))
-        return set_block(draft, pix, pix.left_to_return, BlockReason.PRECAUTION)
+        return block_unreturned(draft, pix, BlockReason.PRECAUTION)
 
 
 class EndPrecaution(_OnPix):
@@ -97,6 +97,7 @@ async def _end_precaution(bank: Bank, flow: Flow) -> Report:
 async def _load_disputes(draft: Draft, pixes: Sequence[int]) -> None:
     disputes = await draft.load_where(DISPUTES, "pix = any($1)", pixes)
     await load_pixes(draft, pixes)
+    await draft.load(PIXES, [dispute.refund for dispute in disputes if dispute.refund])
     await load_cases(draft, [dispute.open_case for dispute in disputes if dispute.open_case])
 
 
@@ -117,10 +118,16 @@ def _open(draft: Draft, keyring: Keyring, pix: Pix, kind: DisputeKind, amount: i
     return dispute
 
 
+def _needs_block(draft: Draft, dispute: Dispute) -> bool:
+    if dispute.status == DisputeStatus.AGREED and dispute.refund:
+        return draft.find(PIXES, dispute.refund).status != PixStatus.SETTLED
+    return dispute.status == DisputeStatus.OPEN
+
+
 def _unblock(draft: Draft, number: int) -> None:
-    pix, reports = draft.find(PIXES, number), _disputes_of(draft, number, DisputeKind.INFRACTION_REPORT)
-    is_under_analysis = any(report.status == DisputeStatus.OPEN for report in reports)
-    if pix.block and pix.block_reason == BlockReason.INFRACTION and not is_under_analysis:
+    pix = draft.find(PIXES, number)
+    is_needed = any(_needs_block(draft, one) for kind in DisputeKind for one in _disputes_of(draft, number, kind))
+    if pix.block and pix.block_reason == BlockReason.INFRACTION and not is_needed:
         set_block(draft, pix, 0, BlockReason.INFRACTION)
 
 
@@ -151,10 +158,11 @@ class ReportInfraction(Command[Dispute]):
         )
 
 
-def _refund(draft: Draft, bank: Bank, ispb: str, dispute: Dispute, reason: str) -> Dispute:
+def _refund(draft: Draft, bank: Bank, ispb: str, dispute: Dispute, remote: Fields) -> Dispute:
     """Returns as much of what was asked as the account has."""
+    reason = FRAUD_RETURN if remote["RefundReason"] == "FRAUD" else "BE08"
     pix, mark = draft.find(PIXES, dispute.pix), draft.mark()
-    amount, refund = min(dispute.amount, pix.left_to_return, funds_for_refund(draft, pix)), None
+    amount, refund = min(dispute.amount, pix.left_to_return, funds_for_refund(draft, pix, reason)), None
     try:
         refund = SendReturn(bank, ispb, pix.number, amount, reason).decide(draft).number if amount else None
     except Refusal:
@@ -163,6 +171,15 @@ def _refund(draft: Draft, bank: Bank, ispb: str, dispute: Dispute, reason: str) 
         cause = "OTHER" if amount else "NO_BALANCE"
         return change(draft, DISPUTES, dispute, status=DisputeStatus.DISAGREED, decided_at=draft.now, reason=cause)
     return change(draft, DISPUTES, dispute, status=DisputeStatus.AGREED, decided_at=draft.now, refund=refund)
+
+
+def _ask_a_person(
+    draft: Draft, bank: Bank, ispb: str, dispute: Dispute, person: int | None, remote: Fields, **more: str | None
+) -> None:
+    pix, subject = {"pix": PIX.format(dispute.pix), "number": dispute.pix}, DISPUTE.format(dispute.number)
+    evidence = {**pix, "ispb": ispb, "amount": dispute.amount, "dict": remote, **more}
+    case = open_case(draft, bank.get(Keyring), f"pix_{dispute.kind}", subject=subject, evidence=evidence, person=person)
+    change(draft, DISPUTES, dispute, open_case=case)
 
 
 class _Notice(Command[None]):
@@ -186,14 +203,11 @@ class _Notice(Command[None]):
         reports = _disputes_of(draft, self.pix, DisputeKind.INFRACTION_REPORT)
         if self.dispute_kind == DisputeKind.INFRACTION_REPORT:
             if named_account(draft, dispute.account).status not in ("closed", "rejected"):
-                set_block(draft, pix, pix.left_to_return, BlockReason.INFRACTION)
+                block_unreturned(draft, pix, BlockReason.INFRACTION)
         elif self.remote["RefundReason"] == "FRAUD" and any(one.status == DisputeStatus.AGREED for one in reports):
-            _refund(draft, self.bank, self.ispb, dispute, FRAUD_RETURN)
+            _refund(draft, self.bank, self.ispb, dispute, self.remote)
             return
-        evidence = {"pix": pix.id, "number": pix.number, "ispb": self.ispb, "amount": amount, "dict": self.remote}
-        subject = DISPUTE.format(dispute.number)
-        case = open_case(draft, keyring, f"pix_{dispute.kind}", subject=subject, evidence=evidence, person=self.person)
-        change(draft, DISPUTES, dispute, open_case=case)
+        _ask_a_person(draft, self.bank, self.ispb, dispute, self.person, self.remote)
 
 
 class _OnDispute(Command[None]):
@@ -209,16 +223,32 @@ class _OnDispute(Command[None]):
 class _Decide(_OnDispute):
     agrees: bool
     ispb: str
+    remote: Fields
 
     def decide(self, draft: Draft) -> None:
         dispute = draft.find(DISPUTES, self.number)
         if self.agrees and dispute.kind == DisputeKind.REFUND_REQUEST:
-            _refund(draft, self.bank, self.ispb, dispute, "BE08")
+            _refund(draft, self.bank, self.ispb, dispute, self.remote)
             return
         status = DisputeStatus.AGREED if self.agrees else DisputeStatus.DISAGREED
         change(draft, DISPUTES, dispute, status=status, decided_at=draft.now)
         if not self.agrees and dispute.kind == DisputeKind.INFRACTION_REPORT:
             _unblock(draft, self.pix)
+
+
+class _Reopen(_OnDispute):
+    """The SPI rejected the refund. The money is still owed, so it stays blocked until a person decides."""
+
+    refund: Pix
+    ispb: str
+    person: int | None
+    remote: Fields
+
+    def decide(self, draft: Draft) -> None:
+        dispute = draft.find(DISPUTES, self.number)
+        if dispute.refund == self.refund.number:
+            dispute = change(draft, DISPUTES, dispute, status=DisputeStatus.OPEN, decided_at=None, refund=None)
+            _ask_a_person(draft, self.bank, self.ispb, dispute, self.person, self.remote, rejection=self.refund.reason)
 
 
 class _Record(_OnDispute):
@@ -265,11 +295,15 @@ async def _create(bank: Bank, dispute: Dispute) -> Fields:
         raise
 
 
-async def _close_refund(bank: Bank, dispute: Dispute) -> tuple[DisputeStatus | None, str | None]:
-    refund: Pix | None = await must_read(bank, PIXES.by_key, dispute.refund) if dispute.refund else None
+async def _person_of(bank: Bank, pix: Pix) -> int | None:
+    holder = await bank.get(Holders).of(pix.account or 0)
+    return holder.customer.number if holder else None
+
+
+async def _close_refund(bank: Bank, dispute: Dispute, refund: Pix | None) -> tuple[DisputeStatus | None, str | None]:
     if refund and refund.status in IN_FLIGHT:
         return None, None
-    if refund and refund.status == PixStatus.SETTLED:
+    if refund:
         result = "TOTALLY_ACCEPTED" if refund.amount == dispute.amount else "PARTIALLY_ACCEPTED"
         fields, status = {"RefundTransactionId": refund.end_to_end_id}, DisputeStatus.AGREED
     else:
@@ -311,7 +345,11 @@ async def _attempt(bank: Bank, number: int) -> Report:
         elif dispute.kind == DisputeKind.INFRACTION_REPORT:
             record.ends_as = await _answer_report(bank, dispute, remote)
         elif dispute.decided_at:
-            record.ends_as, record.reason = await _close_refund(bank, dispute)
+            refund: Pix | None = await must_read(bank, PIXES.by_key, dispute.refund) if dispute.refund else None
+            if refund and refund.status == PixStatus.REJECTED:
+                ispb, person = (await bank.get(Participant).profile()).ispb, await _person_of(bank, refund)
+                return Report(Outcome.PENDING, _Reopen(bank, number, dispute.pix, refund, ispb, person, remote))
+            record.ends_as, record.reason = await _close_refund(bank, dispute, refund)
     except DirectoryError as error:
         if dispute.dict_id:
             return Report(Outcome.FAILED)
@@ -325,14 +363,13 @@ async def notice_disputes(bank: Bank) -> None:
         for remote in await bank.get(Directory).find(_COLLECTIONS[kind], Status="OPEN", **filters):
             pix = await bank.shard.read(read_by_id, (Direction.IN, remote["TransactionId"]))
             if pix and pix.status == PixStatus.RECEIVED:
-                holder = await bank.get(Holders).of(pix.account or 0)
-                person = holder.customer.number if holder else None
+                person = await _person_of(bank, pix)
                 await bank.shard.writer.execute(_Notice(bank, ispb, pix.number, person, kind, remote))
 
 
 def _resolve(bank: Bank, resolution: Resolution) -> _Decide:
     number, evidence = DISPUTE.parse(resolution.case.subject), resolution.evidence
-    return _Decide(bank, number, evidence["number"], resolution.action == "agree", evidence["ispb"])
+    return _Decide(bank, number, evidence["number"], resolution.action == "agree", evidence["ispb"], evidence["dict"])
 
 
 EXTENSIONS = [
@@ -346,10 +383,13 @@ EXTENSIONS = [
         },
         resolve=_resolve,
         confidential=True,
+        moves_money=True,
     ),
     CaseKind(
         f"pix_{DisputeKind.REFUND_REQUEST}",
         actions={"agree": "Returns what the account has, up to the amount.", "disagree": "Refuses the request."},
         resolve=_resolve,
+        confidential=True,
+        moves_money=True,
     ),
 ]

@@ -25,10 +25,10 @@ def require_received(pix: Pix) -> None:
         raise refusals.PixNotSettled(pix.id)
 
 
-def funds_for_refund(draft: Draft, original: Pix) -> int:
-    """What the account has, counting the money that is blocked for this very Pix."""
+def funds_for_refund(draft: Draft, original: Pix, reason: str) -> int:
+    """What the account has. A return for fraud also counts the money that is blocked for this very Pix."""
     state = named_account(draft, original.account or 0)
-    own_block = draft.find(BLOCKS, original.block).amount if original.block else 0
+    own_block = draft.find(BLOCKS, original.block).amount if original.block and reason == FRAUD_RETURN else 0
     return max(0, state.posted - state.in_holds + state.lapsed - state.blocked + own_block)
 
 
@@ -56,7 +56,7 @@ class SendReturn(Command[Pix]):
             raise ExceedsOriginal(original.id)
         # The block stays until the return has settled, so that a rejection leaves the money blocked.
         draws_on_block = self.reason == FRAUD_RETURN and original.block is not None
-        if draws_on_block and self.amount > funds_for_refund(draft, original):
+        if draws_on_block and self.amount > funds_for_refund(draft, original, self.reason):
             raise InsufficientFunds(named_account(draft, original.account or 0).id)
         destination, number = original.peer_account or settlement_account(draft).number, draft.reserve_number()
         text, owner = Text(description=self.description), PIX.format(number)

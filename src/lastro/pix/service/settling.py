@@ -15,7 +15,6 @@ from lastro.ledger.service.blocks import PlaceBlock, ReleaseBlock
 from lastro.ledger.service.holds import CaptureHold, ReleaseHold
 from lastro.ledger.service.states import load_states, named_account
 from lastro.ledger.service.suspense import internal_account, load_internal_accounts, load_suspense, post_unrefusable
-from lastro.ledger.store.tables import BLOCKS
 from lastro.pix.formats.messages import Status
 from lastro.pix.model import (
     CASE_AFTER,
@@ -31,6 +30,7 @@ from lastro.pix.model import (
     Pix,
     PixStatus,
 )
+from lastro.pix.refusals import PixWasReturned
 from lastro.pix.store import COBS, MERCHANT_WEBHOOKS, PIXES, change, load_by_id, pix_by_id
 from lastro.storage.commands import Command
 from lastro.storage.draft import Draft
@@ -42,6 +42,7 @@ PIX_FLOW = "pix"
 NOTICE_FLOW = "pix_webhook"
 SETTLEMENT = "pix_settlement"
 FRAUD_RETURN = "FR01"
+BY_OPERATOR = "operator"
 
 _NOTICE_PERIOD = timedelta(days=3)
 _DIRECTIONS = {"ACSC": [Direction.OUT], "ACCC": [Direction.IN], "RJCT": list(Direction)}
@@ -99,6 +100,11 @@ def reserve(draft: Draft, pix: Pix, sign: int = 1) -> None:
         change(draft, PIXES, original, "reserved", in_return=original.in_return + sign * pix.amount)
     elif pix.cob and pix.direction == Direction.IN:
         change(draft, COBS, draft.find(COBS, pix.cob), pix=pix.number if sign > 0 else None)
+
+
+def block_unreturned(draft: Draft, pix: Pix, reason: BlockReason | None) -> Pix:
+    """A return in flight stays blocked too, since it may yet be rejected."""
+    return set_block(draft, pix, pix.amount - pix.returned, reason)
 
 
 def set_block(draft: Draft, pix: Pix, amount: int, reason: BlockReason | None) -> Pix:
@@ -184,8 +190,8 @@ def _follow_settlement(draft: Draft, pix: Pix) -> None:
     if pix.original:
         original = draft.find(PIXES, pix.original)
         original = change(draft, PIXES, original, "returned", returned=original.returned + pix.amount)
-        if original.block and pix.return_reason == FRAUD_RETURN:
-            set_block(draft, original, draft.find(BLOCKS, original.block).amount - pix.amount, original.block_reason)
+        if original.block:
+            block_unreturned(draft, original, original.block_reason)
     elif pix.cob and pix.direction == Direction.IN:
         change(draft, COBS, draft.find(COBS, pix.cob), "paid", status=CobStatus.PAID, pix=pix.number)
     _notify_merchant(draft, pix)
@@ -265,7 +271,9 @@ class _Rule(Command[None]):
 
     def decide(self, draft: Draft) -> None:
         pix = draft.find(PIXES, self.number)
-        end(draft, self.bank, pix, None if self.is_settled else "operator", at=pix.accepted_at)
+        if not self.is_settled and (pix.returned or pix.in_return):  # the payer would get the money back twice
+            raise PixWasReturned(pix.id)
+        end(draft, self.bank, pix, None if self.is_settled else BY_OPERATOR, at=pix.accepted_at)
 
 
 def _resolve(bank: Bank, resolution: Resolution) -> _Rule:
@@ -279,4 +287,5 @@ UNCONFIRMED = CaseKind(
         "reject": "The SPI's records show that it did not settle: releases the hold, or drops the credit.",
     },
     resolve=_resolve,
+    moves_money=True,
 )
