@@ -1,7 +1,6 @@
 import asyncio
 import gzip
 import json
-import os
 from datetime import date
 
 import msgspec
@@ -127,7 +126,6 @@ def test_a_spreadsheet_reads_the_same_as_a_clean_file(tmp_path):
             read_spends(saved, "utf-8")
 
 
-@pytest.mark.skipif(not os.environ.get("FRAUD_BENCHMARK"), reason="takes half a minute: set FRAUD_BENCHMARK=1")
 async def test_the_handbooks_protocol(tmp_path):
     data, model = ["--csv", reference("fraud-data/transactions.csv.gz")], tmp_path / "model.json"
     trained = await lastro("risk", "train", *data, "--from", "2018-07-25", "--to", "2018-08-01", "--output", model)

@@ -30,6 +30,8 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(servers
         *("--suppress-health-check", "all"),
         # These would end the test's own key, or switch a rail or a simulator off.
         *("--exclude-path-regex", "^/v1/api-keys/|^/sandbox/|^/v1/flags$"),
+        # These wait for the SPI's answer, which only a worker reads.
+        *("--exclude-operation-id-regex", "^(reconcile_pix|check_pix_link)$"),
         cwd=tmp_path,
         seconds=600,
     )

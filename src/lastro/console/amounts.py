@@ -2,18 +2,13 @@
 
 import re
 
-import iso4217
-
 from lastro.values.errors import InvalidRequest
+from lastro.values.money import decimals_of
 
 _SPELLINGS = [
     re.compile(rf"(\d{{1,20}}|[1-9]\d{{0,2}}(?:\{group}\d{{3}}){{1,6}})(?:\{point}(\d+))?", re.ASCII)
     for group, point in (".,", ",.")
 ]
-
-
-def decimals_of(currency: str) -> int:
-    return iso4217.Currency(currency).exponent or 0
 
 
 def parse_amount(text: str, currency: str = "BRL") -> int:

@@ -15,10 +15,9 @@ from babel.numbers import format_currency, format_decimal
 
 from lastro.console import masking, resources
 from lastro.console.actions import ACTIONS
-from lastro.console.amounts import decimals_of
 from lastro.console.model import SANDBOX_OPERATORS, Power
 from lastro.values.clock import SAO_PAULO
-from lastro.values.money import CURRENCIES
+from lastro.values.money import CURRENCIES, decimals_of
 
 _AMOUNTS = {
     *("amount", "posted", "held", "available", "balance_after", "captured", "remaining", "overdraft_limit", "gap"),

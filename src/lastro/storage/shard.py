@@ -29,6 +29,8 @@ class Shard:
     def __init__(self, url: str, pool: Pool, writer: Writer, bulk_writes: BulkWrites, partition_positions: int) -> None:
         self.writer = writer
         self.bulk_writes = bulk_writes
+        self.last_request_at = 0.0
+        """On the monotonic clock. Background work yields to requests."""
         self.signals = Signals(url)
         self._pool = pool
         self._partition_positions = partition_positions

@@ -1,5 +1,6 @@
 """What every request goes through on the way to its handler and back. It speaks RSGI, Granian's own interface."""
 
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -102,6 +103,7 @@ def _responder(route: Route, rail: str, bank: Bank, gate: Gate, bodies: Bodies) 
     async def respond(request: Scope, connection: Any, fields: dict[str, str]) -> tuple[int, str]:
         began, outcome = meter.begin() if meters.on else None, OK
         call, headers, raw = Call(bank, route), request.headers, b""
+        call.shard.last_request_at = time.monotonic()
         try:
             if not is_public:
                 authorization = headers.get("authorization") or ""

@@ -68,6 +68,7 @@ class _Link(asyncio.Protocol):
         self._desk, self._programs = bank.get(Desk), bank.get(Programs)
         self._meter = bank.shard.writer.meters.requests[RAIL, WRITE]
         self._links, self._intake = links, intake
+        self._shard = bank.shard
         self._is_live = not bank.settings.sandbox
         self._signed_on = False
         self._received = b""
@@ -159,7 +160,8 @@ class _Link(asyncio.Protocol):
             self._reply(fields, Answer(CardReason.UNAVAILABLE))
         else:
             self._in_flight += 1
-            self._intake.add(partial(self._answer, fields, time.monotonic()))
+            self._shard.last_request_at = arrived_at = time.monotonic()
+            self._intake.add(partial(self._answer, fields, arrived_at))
 
     def _manage(self, code: str | None) -> CardReason:
         if code in (_SIGN_ON, _SIGN_OFF):

@@ -25,10 +25,10 @@ class Guide:
         self.console.print(f"  {line}")
 
     async def get(self, path: str) -> Json:
-        return await self._send("GET", path, None, None, expect=200)
+        return await self.send("GET", path, None, None, expect=200)
 
     async def post(self, path: str, body: Json, *, key: str | None = None, expect: int = 201) -> Json:
-        answer = await self._send("POST", path, body, key or str(uuid.uuid4()), expect=expect)
+        answer = await self.send("POST", path, body, key or str(uuid.uuid4()), expect=expect)
         self.console.print(
             f"  POST {path} -> {expect} {answer.get('id') or answer.get('code', '')}", style="dim", soft_wrap=True
         )
@@ -39,7 +39,7 @@ class Guide:
         amounts = ", ".join(f"{name} {format_reais(balance[name])}" for name in ("posted", "held", "available"))
         self.say(f"{account['name']}: {amounts}")
 
-    async def _send(self, method: str, path: str, body: Json | None, key: str | None, *, expect: int) -> Json:
+    async def send(self, method: str, path: str, body: Json | None, key: str | None, *, expect: int) -> Json:
         status, answer = await self._server.send(method, path, body, key=key)
         if status != expect:
             raise SetupError(f"{method} {path} answered {status}, not {expect}: {answer.get('detail', answer)}")
@@ -67,7 +67,7 @@ class Guide:
         return customer
 
     async def set_fault(self, target: str, fault: str) -> None:
-        await self._send("POST", "/sandbox/faults", {"target": target, "fault": fault}, None, expect=201)
+        await self.send("POST", "/sandbox/faults", {"target": target, "fault": fault}, None, expect=201)
 
     async def clear_faults(self) -> None:
-        await self._send("DELETE", "/sandbox/faults", None, None, expect=204)
+        await self.send("DELETE", "/sandbox/faults", None, None, expect=204)

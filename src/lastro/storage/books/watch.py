@@ -19,6 +19,7 @@ from lastro.telemetry.logs import log
 LONGEST_LAG_POSITIONS = 2**24
 """Under load the check yields to requests, until it is this far behind."""
 _PATROL_PAUSE_SECONDS = 5
+_QUIET_SECONDS = 0.5
 _MOST_ALARMS_PER_LAP = 1000
 
 
@@ -49,7 +50,7 @@ class Watch:
             if lag == 0:
                 return
             if lag < LONGEST_LAG_POSITIONS:
-                await _rest(time.monotonic() - started, if_idle=1, if_busy=39)
+                await self._rest(time.monotonic() - started, if_idle=1, if_busy=39)
 
     async def patrol(self) -> None:
         """One lap of the whole log: slow while all is well, at full speed once something new looks wrong."""
@@ -65,7 +66,7 @@ class Watch:
             if news:
                 self._suspicious.set()
             if not self._suspicious.is_set():
-                await _rest(time.monotonic() - started, if_idle=19, if_busy=99)
+                await self._rest(time.monotonic() - started, if_idle=19, if_busy=99)
             started = time.monotonic()
         if can_repair(findings):
             await repair(self._shard, self._books, findings)
@@ -99,10 +100,10 @@ class Watch:
             if raised:  # findings quote amounts, which stay out of the logs
                 log.critical("books_alarm", count=len(raised), cause="GET /v1/books names what is wrong")
 
-
-async def _rest(worked_seconds: float, *, if_idle: int, if_busy: int) -> None:
-    """Rests for a multiple of the time just worked. The first part of the rest shows whether requests want the CPU."""
-    cpu_seconds = time.process_time()
-    await asyncio.sleep(worked_seconds * if_idle)
-    if time.process_time() - cpu_seconds > 0.2 * worked_seconds * if_idle:
-        await asyncio.sleep(worked_seconds * (if_busy - if_idle))
+    async def _rest(self, worked_seconds: float, *, if_idle: int, if_busy: int) -> None:
+        """Rests for a multiple of the time just worked: longer if its first part shows that requests want the CPU."""
+        cpu_seconds = time.process_time()
+        await asyncio.sleep(worked_seconds * if_idle)
+        is_serving = time.monotonic() - self._shard.last_request_at < _QUIET_SECONDS
+        if is_serving and time.process_time() - cpu_seconds > 0.2 * worked_seconds * if_idle:
+            await asyncio.sleep(worked_seconds * (if_busy - if_idle))
