@@ -28,10 +28,8 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(servers
         *("run", f"{server.url}/openapi.json", "--header", f"Authorization: Bearer {server.api_key}"),
         *("--checks", CHECKS, "--seed", "1", "--max-examples", "25", "--phases", "coverage,fuzzing"),
         *("--suppress-health-check", "all"),
-        # These would end the test's own key, or switch a rail or a simulator off.
-        *("--exclude-path-regex", "^/v1/api-keys/|^/sandbox/|^/v1/flags$"),
-        # These wait for the SPI's answer, which only a worker reads.
-        *("--exclude-operation-id-regex", "^(reconcile_pix|check_pix_link)$"),
+        # These would end the test's own key, switch a rail or a simulator off, or wait for a worker.
+        *("--exclude-path-regex", "^/v1/api-keys/|^/sandbox/|^/v1/flags$|^/v1/pix/(echo|reconciliations)$"),
         cwd=tmp_path,
         seconds=600,
     )
