@@ -120,3 +120,15 @@ async def test_two_real_commands_at_once_post_each_row_once(bank, load, tmp_path
     assert [(run.code, "6000/6000" in run.output) for run in runs] == [(0, True)] * 2
     [ana] = await bank.all("/v1/accounts", reference="ana")
     assert await bank.posted(ana["id"]) == 6000
+
+
+async def test_a_comma_that_could_be_read_two_ways_stops_the_import(bank, load):
+    await load("accounts", ACCOUNTS)
+    for text in [
+        "reference,source,destination,amount,description\nt1,cash,ana,1234,56\n",
+        "reference;source;destination;amount\nt1;cash;ana;1,234.56\nt2;cash;ana;2,000\n",
+        "reference;source;destination;amount\nt1;cash;ana;2,000\nt2;cash;ana;1,234.56\n",
+    ]:
+        ran = await load("transfers", text)
+        assert (ran.code, "could be" in ran.err) == (2, True), ran.err
+    assert await bank.all("/v1/transactions") == []

@@ -39,6 +39,7 @@ _MONTHS = {
     for number, name in enumerate(names.split(), 1)
     for spelling in (name, name[:3])
 }
+_SPLIT_AMOUNT = re.compile(r"[^,.]*\d,\d{1,2}").fullmatch
 
 
 class Sheet:
@@ -62,6 +63,7 @@ class Sheet:
         header, columns, line = self._header, self._columns, 0
         # Pasted pages repeat the header. One cell rules most rows out, since no known heading starts with a digit.
         probe = header.index("amount") if "amount" in header else 0
+        may_split = self.delimiter == "," and header[probe : probe + 2] == ["amount", "description"]
         try:
             for line, cells in _rows(self._text, self.delimiter):
                 if line <= self._header_line or not any(cells):
@@ -74,6 +76,11 @@ class Sheet:
                         )
                 elif len(cells) == len(header) and not cells[probe][:1].isdigit() and self._is_header(cells):
                     continue
+                if may_split and _SPLIT_AMOUNT(",".join(cells[probe : probe + 2])):
+                    raise SetupError(
+                        f"{self.path}, line {line}: `{cells[probe]},{cells[probe + 1]}` could be one amount, or an "
+                        "amount and a description. Write the amount with a dot and its cents, as in 1234.56."
+                    )
                 yield line, {name: cell for name, cell in zip(header, cells, strict=False) if cell and name in columns}
         except csv.Error as error:
             raise SetupError(
@@ -99,6 +106,8 @@ class Amounts:
         self._comma_is_decimal = comma_is_decimal
         self._with_decimal_dot: str | None = None
         self._with_grouping_dot: str | None = None
+        self._with_grouping_comma: str | None = None
+        self._with_doubtful_comma: str | None = None
 
     def read(self, text: str, *, currency: str = "BRL") -> int:
         """In minor units, with its sign."""
@@ -113,6 +122,15 @@ class Amounts:
                 raise ValueError(
                     f"`{self._with_grouping_dot}` could be read two ways, since this file also has "
                     f"`{self._with_decimal_dot}`. Write every amount with a decimal comma"
+                )
+            if "," in number and mark != ",":
+                self._with_grouping_comma = text
+            elif mark == "," and len(fraction) == 3 and "." not in number:
+                self._with_doubtful_comma = text
+            if self._with_grouping_comma and self._with_doubtful_comma:
+                raise ValueError(
+                    f"`{self._with_doubtful_comma}` could be read two ways, since this file also has "
+                    f"`{self._with_grouping_comma}`. Write every amount with a decimal comma"
                 )
         if fraction[decimals:].strip("0"):
             raise ValueError(f"`{text}` has more than {decimals} decimals")
