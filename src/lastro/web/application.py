@@ -172,7 +172,7 @@ def _idempotency_key(route: Route, headers: Headers) -> str | None:
         and (header := headers.get("idempotency-key")) != ""
     ):
         return idempotency_key(header or "", field="Idempotency-Key")
-    if route.needs_idempotency_key:
+    if route.moves_money:
         raise errors.IdempotencyKeyMissing
     return None
 

@@ -97,7 +97,7 @@ def _parameters(route: Route, schemas: dict[Any, Json]) -> list[Json]:
             {
                 "name": "Idempotency-Key",
                 "in": "header",
-                "required": route.needs_idempotency_key,
+                "required": route.moves_money,
                 "description": "One key per intent, such as a UUID. Keys never expire.",
                 "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH},
             }
@@ -115,7 +115,7 @@ def _responses(route: Route, schemas: dict[Any, Json]) -> Json:
         problems += [errors.BodyTooLarge, errors.OutcomeUnknown]
     if route.takes_idempotency_key:
         problems += [errors.IdempotencyKeyReused]
-    if route.needs_idempotency_key:
+    if route.moves_money:
         problems += [errors.IdempotencyKeyMissing]
     success: Json = {"description": "Success."}
     result = route.annotation("return")

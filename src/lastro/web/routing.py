@@ -62,10 +62,6 @@ class Route:
     def takes_idempotency_key(self) -> bool:
         return self.writes and not self.keyed_by_item and not self.raw
 
-    @property
-    def needs_idempotency_key(self) -> bool:
-        return self.moves_money
-
     def annotation(self, name: str) -> Any:
         annotation = typing.get_type_hints(self.handler, include_extras=True).get(name)
         return None if annotation is type(None) else annotation

@@ -81,9 +81,6 @@ class Standing:
     def checks(self) -> list[Check]:
         return [self._draft.find(CHECKS, number) for number in self._draft.find(CURRENT_CHECKS, self.customer.number)]
 
-    def current_check(self, number: int) -> Check | None:
-        return next((check for check in self.checks if check.number == number), None)
-
     def update(self, change: str, **fields: object) -> None:
         self.customer = replace(self.customer, version=self.customer.version + 1, **fields)
         self._draft.save(CUSTOMERS, self.customer, change)
